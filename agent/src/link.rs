@@ -1,0 +1,106 @@
+//! The agent's connection to the manager.
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use ebb_core::message::{Terms, ToAgent, ToManager};
+use ebb_core::{Epoch, HostSpec};
+use ebb_proto::v1::agent_link_client::AgentLinkClient;
+use ebb_proto::v1::{self, AgentBatch, ManagerBatch};
+use ebb_proto::{KEEP_ALIVE, Wire, batches};
+use tokio::sync::mpsc;
+use tokio_stream::StreamExt;
+use tonic::transport::{self, Channel, Endpoint};
+use tonic::{Status, Streaming};
+
+/// A manager that is this far behind is treated as gone.
+const QUEUE_MAX: usize = 4096;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const BACKOFF_MIN: Duration = Duration::from_millis(50);
+/// With jitter, up to twice this.
+const BACKOFF_MAX: Duration = Duration::from_secs(2);
+
+/// A manager at `HOST:PORT` or at a URL.
+pub fn endpoint(address: &str) -> Result<Endpoint, transport::Error> {
+    let url = if address.contains("://") { address.into() } else { format!("http://{address}") };
+    let endpoint = Endpoint::from_shared(url)?.connect_timeout(CONNECT_TIMEOUT);
+    Ok(endpoint.http2_keep_alive_interval(KEEP_ALIVE).keep_alive_timeout(KEEP_ALIVE))
+}
+
+/// Calls the manager until it answers, on a new connection each time, with growing pauses.
+pub async fn retry<T, F>(manager: &Endpoint, call: impl Fn(Channel) -> F) -> T
+where
+    F: Future<Output = Result<T, Status>>,
+{
+    let backoff = ExponentialBuilder::new().with_min_delay(BACKOFF_MIN).with_max_delay(BACKOFF_MAX);
+    let mut pauses = backoff.with_jitter().without_max_times().build();
+    let mut last_error = String::new();
+    loop {
+        match call(manager.connect_lazy()).await {
+            Ok(answer) => return answer,
+            Err(status) if status.message() == last_error => {}
+            Err(status) => {
+                last_error = status.message().into();
+                tracing::warn!(manager = %manager.uri(), "cannot reach the manager, and will keep trying: {last_error}");
+            }
+        }
+        tokio::time::sleep(pauses.next().unwrap_or(BACKOFF_MAX)).await;
+    }
+}
+
+/// A stream on which the manager has answered the handshake.
+pub(crate) struct Link {
+    pub epoch: Epoch,
+    pub terms: Terms,
+    pub policy: String,
+    outbound: mpsc::Sender<v1::ToManager>,
+    inbound: Streaming<ManagerBatch>,
+}
+
+impl Link {
+    /// Pauses first if it follows a broken link, so that a manager that hangs up is not hammered.
+    pub async fn dial(manager: &Endpoint, host: &HostSpec, again: bool) -> Self {
+        if again {
+            tokio::time::sleep(BACKOFF_MIN * 4).await;
+        }
+        retry(manager, |channel| Self::open(channel, host)).await
+    }
+
+    async fn open(channel: Channel, host: &HostSpec) -> Result<Self, Status> {
+        let (outbound, queue) = mpsc::channel(QUEUE_MAX);
+        let join =
+            tokio_stream::once(AgentBatch { join: Some(host.encode()), messages: Vec::new() });
+        let stream = join.chain(batches(queue).map(|messages| AgentBatch { join: None, messages }));
+        let handshake = async {
+            let mut inbound = AgentLinkClient::new(channel).attach(stream).await?.into_inner();
+            Ok::<_, Status>((inbound.message().await?, inbound))
+        };
+        let timed_out = |_| Status::deadline_exceeded("no answer to the handshake");
+        let (first, inbound) =
+            tokio::time::timeout(KEEP_ALIVE, handshake).await.map_err(timed_out)??;
+        let Some(ManagerBatch { epoch, welcome: Some(welcome), .. }) = first else {
+            return Err(Status::unavailable("the stream did not open with a welcome"));
+        };
+        let vm_rest = Duration::from_millis(welcome.vm_rest_ms);
+        let terms =
+            Terms { seed: welcome.seed, memory_overcommit: welcome.memory_overcommit, vm_rest };
+        Ok(Self { epoch: Epoch(epoch), terms, policy: welcome.policy, outbound, inbound })
+    }
+
+    /// An error means that the link is finished.
+    pub fn send(&self, message: &ToManager) -> Result<(), Status> {
+        self.outbound
+            .try_send(message.encode())
+            .map_err(|_| Status::unavailable("the manager is not reading"))
+    }
+
+    /// Safe to cancel. An error means that the link is finished.
+    pub async fn receive(&mut self) -> Result<(Epoch, Vec<ToAgent>), Status> {
+        let batch = self
+            .inbound
+            .message()
+            .await?
+            .ok_or_else(|| Status::unavailable("the manager closed the stream"))?;
+        Ok((Epoch(batch.epoch), Wire::decode(batch.messages)?))
+    }
+}

@@ -1,0 +1,40 @@
+use std::sync::Arc;
+
+use crate::message::{Outcome, Peer};
+use crate::{Sample, Vm, VmId};
+
+/// What an agent asks of its own host. Each but `PowerOff` is answered by a [`HostEvent`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    Start(Arc<Vm>),
+    /// Also aborts the VM's migration, whose `Migrated` comes first.
+    Stop(VmId),
+    Migrate {
+        vm: VmId,
+        target: Peer,
+    },
+    /// Look whether a migrated VM runs here. `sent` says that its source saw it leave.
+    Receive {
+        vm: Arc<Vm>,
+        sent: bool,
+    },
+    PowerOff,
+}
+
+/// What a host tells its agent.
+#[derive(Clone, Debug, PartialEq)]
+pub enum HostEvent {
+    /// A sample period has ended.
+    Sampled(Vec<Sample>),
+    /// Answers `Start` and `Receive`.
+    Arrived {
+        vm: VmId,
+        running: bool,
+    },
+    /// Answers `Stop`, or reports a VM that stopped by itself.
+    Stopped(VmId),
+    Migrated {
+        vm: VmId,
+        outcome: Outcome,
+    },
+}

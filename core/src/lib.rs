@@ -1,0 +1,28 @@
+//! Every decision Ebb makes, with no I/O, clock or threads.
+//!
+//! [`agent::Agent`] and [`manager::Manager`] are state machines: input and time go in, effects
+//! come out. tokio drives them in production and a virtual-time loop drives them in the harness.
+//! What they decide is up to a [`policy`].
+
+pub mod agent;
+mod host;
+mod ids;
+mod limits;
+pub mod manager;
+pub mod message;
+pub mod policy;
+pub mod random;
+mod roster;
+mod rules;
+mod time;
+mod units;
+mod vm;
+
+pub use host::{HostSpec, PowerCurve, SpecError};
+pub use ids::{Epoch, HostId, OpId, VmId};
+pub use limits::Limits;
+pub use roster::{Entry, Load, Role, Roster};
+pub use rules::{Capacity, Refusal};
+pub use time::Time;
+pub use units::{Mbps, Mhz, Mib, Resource, Resources, Utilisation, Watts};
+pub use vm::{Guest, Sample, Vm};

@@ -1,0 +1,49 @@
+use std::time::Duration;
+
+/// Restraints that the manager puts on every policy.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    /// Allocated RAM stays within a host's memory times this. It binds even with limits off.
+    pub memory_overcommit: f64,
+    /// The awake hosts must be able to absorb the loss of this many of the largest.
+    pub spare_hosts: u32,
+    /// At once, in and out together.
+    pub migrations_per_host: u32,
+    /// At once in the cluster. `None` means a tenth of the awake hosts, and at least 4.
+    pub migrations_total: Option<u32>,
+    /// How long a VM stays put after a move, unless its host is overloaded.
+    pub vm_rest: Duration,
+    /// How long a woken host stays on.
+    pub min_awake: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            memory_overcommit: 1.0,
+            spare_hosts: 1,
+            migrations_per_host: 2,
+            migrations_total: None,
+            vm_rest: Duration::from_secs(30 * 60),
+            min_awake: Duration::from_secs(30 * 60),
+        }
+    }
+}
+
+impl Limits {
+    /// Only the RAM bound remains, as in the published simulations.
+    pub fn lifted(self) -> Self {
+        Self {
+            memory_overcommit: self.memory_overcommit,
+            spare_hosts: 0,
+            migrations_per_host: u32::MAX,
+            migrations_total: Some(u32::MAX),
+            vm_rest: Duration::ZERO,
+            min_awake: Duration::ZERO,
+        }
+    }
+
+    pub fn migrations_in_cluster(&self, awake_hosts: usize) -> usize {
+        self.migrations_total.map_or((awake_hosts / 10).max(4), |total| total as usize)
+    }
+}

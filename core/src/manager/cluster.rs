@@ -1,0 +1,231 @@
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use ordered_float::OrderedFloat;
+use rustc_hash::FxBuildHasher;
+
+use super::{Host, HostState};
+use crate::{Capacity, HostId, HostSpec, Limits, Load, Roster, Time};
+
+type Key = OrderedFloat<f64>;
+/// CPU, the RAM bound and bandwidth.
+type Size = [Key; 3];
+
+/// The manager's view of all hosts, indexed so that no decision has to scan them.
+#[derive(Debug)]
+pub struct Cluster {
+    pub(super) now: Time,
+    limits: Limits,
+    hosts: Vec<Host>,
+    wake_preference: Vec<Key>,
+    awake: IndexSet<HostId, FxBuildHasher>,
+    by_allocation: BTreeSet<(Key, HostId)>,
+    empty: BTreeSet<(Reverse<Key>, HostId)>,
+    booting: BTreeSet<HostId>,
+    sleeping: BTreeSet<(Reverse<Key>, HostId)>,
+    /// How many hosts of each size are awake or booting, and not draining.
+    serving: BTreeMap<Size, u32>,
+    load: Load,
+}
+
+/// What the indexes know of a host.
+#[derive(Clone, Copy, PartialEq)]
+struct Standing {
+    state: HostState,
+    empty: bool,
+    allocated_share: Key,
+    serving: Option<Size>,
+}
+
+impl Standing {
+    fn of(host: &Host) -> Self {
+        let on = matches!(host.state, HostState::Awake | HostState::Booting);
+        let Capacity { resources, memory_bound, .. } = host.capacity;
+        Self {
+            state: host.state,
+            empty: host.roster.is_empty(),
+            allocated_share: OrderedFloat(host.roster.load().allocated_cpu / resources.cpu),
+            serving: (on && !host.is_draining())
+                .then(|| [resources.cpu.0, memory_bound.0, resources.network.0].map(OrderedFloat)),
+        }
+    }
+}
+
+fn toggle<T: Ord>(set: &mut BTreeSet<T>, before: Option<T>, after: Option<T>) {
+    if before != after {
+        before.map(|key| set.remove(&key));
+        set.extend(after);
+    }
+}
+
+impl Cluster {
+    pub(super) fn new(now: Time, limits: Limits) -> Self {
+        Self {
+            now,
+            limits,
+            hosts: Vec::new(),
+            wake_preference: Vec::new(),
+            awake: IndexSet::default(),
+            by_allocation: BTreeSet::new(),
+            empty: BTreeSet::new(),
+            booting: BTreeSet::new(),
+            sleeping: BTreeSet::new(),
+            serving: BTreeMap::new(),
+            load: Load::default(),
+        }
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// In order of id.
+    pub fn hosts(&self) -> &[Host] {
+        &self.hosts
+    }
+
+    pub fn host(&self, id: HostId) -> &Host {
+        &self.hosts[id.index()]
+    }
+
+    /// The sum of every host's load.
+    pub fn load(&self) -> &Load {
+        &self.load
+    }
+
+    /// In no particular order, but the same one in every run.
+    pub fn awake(&self) -> impl ExactSizeIterator<Item = &Host> + Clone {
+        self.awake.iter().map(|&id| self.host(id))
+    }
+
+    pub(super) fn awake_at(&self, index: usize) -> &Host {
+        self.host(self.awake[index])
+    }
+
+    /// Awake hosts, by the share of their CPU that is allocated, least first.
+    pub fn awake_by_allocation(&self) -> impl Iterator<Item = &Host> + Clone {
+        self.by_allocation.iter().map(|&(_, id)| self.host(id))
+    }
+
+    /// Awake hosts with no VM, in the policy's order of preference.
+    pub fn empty(&self) -> impl DoubleEndedIterator<Item = &Host> + Clone {
+        self.empty.iter().map(|&(_, id)| self.host(id))
+    }
+
+    pub fn booting(&self) -> impl ExactSizeIterator<Item = &Host> + Clone {
+        self.booting.iter().map(|&id| self.host(id))
+    }
+
+    /// In the policy's order of preference.
+    pub fn sleeping(&self) -> impl ExactSizeIterator<Item = &Host> + Clone {
+        self.sleeping.iter().map(|&(_, id)| self.host(id))
+    }
+
+    /// Whether the hosts that are on, less `without`, could lose their `spare_hosts` largest and
+    /// still hold the load. Each resource is judged in total, not VM by VM.
+    pub fn keeps_spare(&self, without: Option<HostId>) -> bool {
+        if self.limits.spare_hosts == 0 {
+            return true;
+        }
+        let without = without.and_then(|id| Standing::of(self.host(id)).serving);
+        let needed =
+            [self.load.demand.cpu.0, self.load.allocated_memory.0, self.load.demand.network.0];
+        needed.into_iter().enumerate().all(|(resource, needed)| {
+            let count = |size: &Size, count: u32| count - u32::from(without.as_ref() == Some(size));
+            let mut sizes: Vec<_> =
+                self.serving.iter().map(|(size, &n)| (size[resource], count(size, n))).collect();
+            sizes.sort_unstable_by_key(|&(size, _)| Reverse(size));
+            let mut to_lose = self.limits.spare_hosts;
+            let mut left = 0.0;
+            for (size, count) in sizes {
+                let lost = to_lose.min(count);
+                to_lose -= lost;
+                left += size.0 * f64::from(count - lost);
+            }
+            // The running total of the load can be off by rounding.
+            to_lose == 0 && left + 1e-3 >= needed
+        })
+    }
+
+    pub(super) fn add(&mut self, spec: Arc<HostSpec>, wake_preference: f64) -> HostId {
+        let id = HostId(self.hosts.len() as u32);
+        self.wake_preference.push(OrderedFloat(wake_preference));
+        self.hosts.push(Host {
+            id,
+            capacity: Capacity::new(&spec, self.limits.memory_overcommit),
+            spec,
+            state: HostState::Unreachable,
+            since: self.now,
+            roster: Roster::default(),
+            woken_at: None,
+            silent: false,
+            consolidating: false,
+            migrations: 0,
+            blocked: Vec::new(),
+        });
+        id
+    }
+
+    /// Takes a host's new hardware into account.
+    pub(super) fn refit(&mut self, id: HostId, spec: Arc<HostSpec>, wake_preference: f64) {
+        let (state, overcommit) = (self.host(id).state, self.limits.memory_overcommit);
+        self.update(id, |host| host.state = HostState::Unreachable);
+        self.wake_preference[id.index()] = OrderedFloat(wake_preference);
+        self.update(id, |host| {
+            (host.capacity, host.spec, host.state) = (Capacity::new(&spec, overcommit), spec, state)
+        });
+    }
+
+    /// For the fields that no index depends on.
+    pub(super) fn bookkeeping(&mut self, id: HostId) -> &mut Host {
+        &mut self.hosts[id.index()]
+    }
+
+    pub(super) fn set_state(&mut self, id: HostId, state: HostState) {
+        let now = self.now;
+        self.update(id, |host| (host.state, host.since) = (state, now));
+    }
+
+    /// Changes a host, and brings the indexes up to date.
+    pub(super) fn update<T>(&mut self, id: HostId, change: impl FnOnce(&mut Host) -> T) -> T {
+        let host = &mut self.hosts[id.index()];
+        let (before, load_before) = (Standing::of(host), *host.roster.load());
+        let result = change(host);
+        self.load += *host.roster.load() - load_before;
+        let after = Standing::of(host);
+        if before != after {
+            self.reindex(id, before, after);
+        }
+        result
+    }
+
+    fn reindex(&mut self, id: HostId, before: Standing, after: Standing) {
+        let preferred = (Reverse(self.wake_preference[id.index()]), id);
+        let awake = |standing: Standing| standing.state == HostState::Awake;
+        let allocation =
+            |standing: Standing| awake(standing).then_some((standing.allocated_share, id));
+        let empty = |standing: Standing| (awake(standing) && standing.empty).then_some(preferred);
+        let booting = |standing: Standing| (standing.state == HostState::Booting).then_some(id);
+        let sleeping =
+            |standing: Standing| (standing.state == HostState::Asleep).then_some(preferred);
+        toggle(&mut self.by_allocation, allocation(before), allocation(after));
+        toggle(&mut self.empty, empty(before), empty(after));
+        toggle(&mut self.booting, booting(before), booting(after));
+        toggle(&mut self.sleeping, sleeping(before), sleeping(after));
+        match (awake(before), awake(after)) {
+            (false, true) => _ = self.awake.insert(id),
+            (true, false) => _ = self.awake.swap_remove(&id),
+            _ => {}
+        }
+        if before.serving != after.serving {
+            before.serving.map(|size| self.serving.entry(size).and_modify(|count| *count -= 1));
+            after.serving.into_iter().for_each(|size| *self.serving.entry(size).or_default() += 1);
+        }
+    }
+}

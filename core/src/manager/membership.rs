@@ -1,0 +1,155 @@
+//! Hosts that join, leave and come back. What a host says of itself always wins.
+
+use std::sync::Arc;
+
+use super::moves::{Move, Stage};
+use super::vms::VmRecord;
+use super::{HostState, Manager, Record};
+use crate::message::{Expected, Purpose, Snapshot, ToAgent};
+use crate::{Guest, HostId, HostSpec, Role, Time, VmId};
+
+impl Manager {
+    /// The id of the host with this name, which is added if it is new.
+    pub fn register(&mut self, now: Time, spec: Arc<HostSpec>) -> HostId {
+        self.cluster.now = now;
+        let preference = self.policy.wake_preference(&spec);
+        let Some(&id) = self.names.get(&spec.name) else {
+            let id = self.cluster.add(spec.clone(), preference);
+            self.names.insert(spec.name.clone(), id);
+            return id;
+        };
+        if self.cluster.host(id).spec != spec {
+            self.cluster.refit(id, spec, preference);
+        }
+        id
+    }
+
+    pub fn find(&self, name: &str) -> Option<HostId> {
+        self.names.get(name).copied()
+    }
+
+    /// An agent's connection has closed.
+    pub fn handle_disconnect(&mut self, now: Time, host: HostId) {
+        self.cluster.now = now;
+        if self.cluster.host(host).state == HostState::Awake {
+            self.lose(host, HostState::Unreachable);
+            self.advance();
+        }
+    }
+
+    /// Cancels the host's moves that have not begun. The others wait for it to return.
+    pub(super) fn lose(&mut self, host: HostId, state: HostState) {
+        self.cluster.set_state(host, state);
+        self.consolidations.retain(|(from, _)| *from != host);
+        if !self.cluster.host(host).roster.is_empty() {
+            self.moves_where(|step| step.involves(host))
+                .into_iter()
+                .for_each(|op| _ = self.cancel(op));
+        }
+    }
+
+    pub(super) fn hello(&mut self, host: HostId, snapshot: Snapshot) {
+        let woken = self.cluster.host(host).state == HostState::Booting;
+        if !woken {
+            self.lose(host, HostState::Unreachable);
+        }
+        self.cluster.set_state(host, HostState::Awake);
+        if woken {
+            self.cluster.bookkeeping(host).woken_at = Some(self.cluster.now);
+            self.send(host, ToAgent::Woken);
+        }
+        let has_moves =
+            !self.cluster.host(host).roster.is_empty() || self.cluster.host(host).migrations > 0;
+        let pending =
+            if has_moves { self.moves_where(|step| step.involves(host)) } else { Vec::new() };
+        self.reconcile_guests(host, snapshot.guests);
+        for op in pending {
+            match self.moves.get(&op).map(|step| step.stage) {
+                Some(Stage::Queued) => self.announce(op),
+                Some(_) => self.ask(op),
+                None => {}
+            }
+        }
+        self.reconcile_expected(host, snapshot.expected);
+        self.unblock(host);
+        if !self.waiting.is_empty() {
+            self.room_appeared(host);
+        }
+    }
+
+    fn reconcile_guests(&mut self, host: HostId, guests: Vec<Guest>) {
+        let known = self.cluster.host(host).roster.running().map(Guest::id);
+        let gone: Vec<VmId> =
+            known.filter(|&vm| guests.iter().all(|guest| guest.id() != vm)).collect();
+        for guest in guests {
+            let vm = guest.vm.clone();
+            // A VM that is inbound in this view is settled by its move.
+            if self.cluster.host(host).roster.get(vm.id).is_none() {
+                self.adopt(host, guest);
+            }
+            self.pursue_stop(vm.id);
+        }
+        gone.into_iter().for_each(|vm| self.vanished(host, vm));
+    }
+
+    fn adopt(&mut self, host: HostId, guest: Guest) {
+        let vm = guest.vm.clone();
+        self.cluster.update(host, |host| host.roster.insert(guest, Role::Resident, Time::ZERO));
+        if let Some(op) =
+            self.vms.get(&vm.id).filter(|record| record.host.is_none()).and_then(|record| record.op)
+        {
+            self.cancel(op);
+        }
+        let record = self.vms.entry(vm.id).or_insert_with(|| VmRecord::new(vm.clone(), None));
+        if record.host.is_none() && record.op.is_none() {
+            (record.host, record.vm) = (Some(host), vm);
+        } else {
+            self.record(Record::Duplicate { vm, host });
+        }
+    }
+
+    /// Takes over the migrations that an earlier manager began, once both ends have connected.
+    fn reconcile_expected(&mut self, host: HostId, expected: Vec<Expected>) {
+        self.inherited.retain(|(target, _)| *target != host);
+        for expected in expected {
+            if self.moves.contains_key(&expected.op) {
+                continue;
+            }
+            if expected.op.epoch == self.config.epoch {
+                self.send(host, ToAgent::Release { op: expected.op });
+                continue;
+            }
+            let guest = expected.guest.clone();
+            self.cluster.update(host, |host| host.roster.insert(guest, Role::Inbound, Time::ZERO));
+            self.inherited.push((host, expected));
+        }
+        self.resume_inherited();
+    }
+
+    pub(super) fn resume_inherited(&mut self) {
+        for (target, expected) in std::mem::take(&mut self.inherited) {
+            let source = self.find(&expected.source);
+            let source =
+                source.filter(|&source| self.cluster.host(source).state != HostState::Unreachable);
+            // This manager may have begun its own move of the VM, which the source will refuse.
+            let own = self.vms.get(&expected.guest.id()).and_then(|record| record.op);
+            match source {
+                Some(source) if own.is_none_or(|own| self.cancel(own)) => {
+                    self.inherit(source, target, expected)
+                }
+                _ => self.inherited.push((target, expected)),
+            }
+        }
+    }
+
+    fn inherit(&mut self, source: HostId, target: HostId, Expected { op, guest, .. }: Expected) {
+        let vm = guest.vm.clone();
+        self.vms.entry(vm.id).or_insert_with(|| VmRecord::new(vm.clone(), None));
+        self.cluster
+            .update(source, |host| host.roster.change_role(vm.id, Role::Resident, Role::Leaving));
+        let (purpose, stage, since) =
+            (Purpose::Consolidation, Stage::Transferring, self.cluster.now);
+        self.book(op, Move { guest, source: Some(source), target, purpose, stage, since });
+        self.ask(op);
+    }
+}

@@ -1,0 +1,267 @@
+//! The state machine of the manager.
+
+mod cluster;
+mod host;
+mod membership;
+mod moves;
+mod plans;
+mod power;
+mod rounds;
+mod vms;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use crate::message::{Expected, Purpose, Request, Step, Terms, ToAgent, ToManager};
+use crate::policy::{ManagerPolicy, Policy};
+use crate::random::{self, Stream};
+use crate::{Epoch, HostId, Limits, OpId, Refusal, Time, Vm, VmId};
+pub use cluster::Cluster;
+pub use host::{Host, HostState};
+pub use vms::{PlaceError, VmState};
+
+type Table<K, V> = IndexMap<K, V, FxBuildHasher>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub epoch: Epoch,
+    pub seed: u64,
+    pub limits: Limits,
+    /// The agents' sample period. The cluster is reviewed just after each multiple of it.
+    pub review_period: Duration,
+    /// How long an agent may take to answer. A review waits this long for the reports.
+    pub reply_timeout: Duration,
+}
+
+impl Config {
+    pub const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// Best effort. Every message travels with the manager's epoch.
+    Send {
+        to: HostId,
+        message: ToAgent,
+    },
+    Broadcast {
+        to: Vec<HostId>,
+        message: ToAgent,
+    },
+    PowerOn(HostId),
+    /// Comes before any command that follows from it, so a store can make it durable first.
+    Record(Record),
+}
+
+/// Something that the manager decided or learned.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Record {
+    Starting {
+        vm: Arc<Vm>,
+        host: HostId,
+    },
+    Running {
+        vm: Arc<Vm>,
+        host: HostId,
+    },
+    Waiting {
+        vm: Arc<Vm>,
+        reason: Refusal,
+    },
+    Stopped {
+        vm: Arc<Vm>,
+    },
+    Migrating {
+        vm: Arc<Vm>,
+        from: HostId,
+        to: HostId,
+        purpose: Purpose,
+    },
+    Migrated {
+        vm: Arc<Vm>,
+        to: HostId,
+    },
+    MigrationFailed {
+        vm: Arc<Vm>,
+        to: HostId,
+    },
+    /// Two hosts each run a VM of this name. Ebb moves neither, and keeps both hosts awake.
+    Duplicate {
+        vm: Arc<Vm>,
+        host: HostId,
+    },
+    Sleeping(HostId),
+    Waking(HostId),
+    WakeFailed(HostId),
+}
+
+/// Invites hosts, chooses among their bids, orders the moves and decides who sleeps.
+///
+/// After each call, carry out what [`Manager::poll_effect`] gives, in order, and read
+/// [`Manager::next_deadline`] again.
+pub struct Manager {
+    config: Config,
+    policy: Box<dyn ManagerPolicy>,
+    /// Whether agents bid, or the policy chooses hosts alone.
+    invites: bool,
+    stream: Stream,
+    cluster: Cluster,
+    names: Table<Arc<str>, HostId>,
+    vms: Table<VmId, vms::VmRecord>,
+    /// New VMs that are due a round, oldest first.
+    arrivals: VecDeque<VmId>,
+    /// New VMs whose round found no host, oldest first.
+    waiting: VecDeque<VmId>,
+    /// Room has appeared, so the waiting VMs get another round by this time.
+    retry_at: Option<Time>,
+    /// Heard one at a time, so that two hosts never empty into each other.
+    consolidations: VecDeque<(HostId, Box<Request>)>,
+    consolidating: Option<HostId>,
+    rounds: Table<OpId, rounds::Round>,
+    moves: Table<OpId, moves::Move>,
+    /// Moves that may begin as soon as the limits allow, most urgent first.
+    ready: VecDeque<OpId>,
+    migrations: usize,
+    /// Migrations of an earlier manager whose source has not connected yet.
+    inherited: Vec<(HostId, Expected)>,
+    sequence: u64,
+    review_at: Time,
+    /// No later than any round's deadline.
+    rounds_due: Option<Time>,
+    effects: VecDeque<Effect>,
+}
+
+impl Manager {
+    pub fn new(now: Time, config: Config, policy: Policy) -> Self {
+        Self {
+            invites: policy.agent.is_some(),
+            policy: policy.manager,
+            stream: random::stream(config.seed, ""),
+            cluster: Cluster::new(now, config.limits),
+            names: Table::default(),
+            vms: Table::default(),
+            arrivals: VecDeque::new(),
+            waiting: VecDeque::new(),
+            retry_at: None,
+            consolidations: VecDeque::new(),
+            consolidating: None,
+            rounds: Table::default(),
+            moves: Table::default(),
+            ready: VecDeque::new(),
+            migrations: 0,
+            inherited: Vec::new(),
+            sequence: 0,
+            review_at: now.next_beat(config.review_period, Duration::ZERO) + config.reply_timeout,
+            rounds_due: None,
+            effects: VecDeque::new(),
+            config,
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// What to tell each agent as it connects.
+    pub fn terms(&self) -> Terms {
+        let Limits { memory_overcommit, vm_rest, .. } = self.config.limits;
+        Terms { seed: self.config.seed, memory_overcommit, vm_rest }
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn migrations_in_flight(&self) -> usize {
+        self.migrations
+    }
+
+    pub fn handle_message(&mut self, now: Time, from: HostId, message: ToManager) {
+        self.cluster.now = now;
+        self.cluster.bookkeeping(from).silent = false;
+        match message {
+            ToManager::Bid { op, bid } => {
+                if !self.bid(from, op, bid) {
+                    return;
+                }
+            }
+            ToManager::Report(samples) => {
+                return self.cluster.update(from, |host| host.roster.record(&samples));
+            }
+            ToManager::Hello(snapshot) => self.hello(from, *snapshot),
+            ToManager::Request(request) => self.request(from, request),
+            ToManager::Ack { op, step, ok } => match step {
+                _ if self.moves.get(&op).is_none_or(|step| step.target != from) => {}
+                Step::Reserved => self.reserved(op, ok),
+                Step::Prepared => self.prepared(op, ok),
+                Step::Settled => self.settled(op, ok),
+            },
+            ToManager::Migrated { op, vm, outcome, guest } => {
+                self.migrated(from, op, vm, outcome, guest)
+            }
+            ToManager::Stopped { vm } => self.vanished(from, vm),
+            ToManager::StayingAwake => self.stayed_awake(from),
+        }
+        self.advance();
+    }
+
+    /// Harmless when early or repeated.
+    pub fn handle_timeout(&mut self, now: Time) {
+        self.cluster.now = now;
+        if self.rounds_due.is_some_and(|due| due <= now) {
+            self.expire_rounds();
+        }
+        if self.review_at <= now {
+            self.review_at = now.next_beat(self.config.review_period, self.config.reply_timeout);
+            self.review();
+        }
+        if self.retry_at.is_some_and(|due| due <= now) {
+            self.retry_waiting();
+        }
+        self.advance();
+    }
+
+    pub fn next_deadline(&self) -> Time {
+        [self.rounds_due, self.retry_at].into_iter().flatten().fold(self.review_at, Time::min)
+    }
+
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    fn review(&mut self) {
+        self.resume_inherited();
+        self.chase_moves();
+        self.give_up_on_overdue_hosts();
+        self.retry_waiting();
+        self.open_rounds();
+        let plan = self.policy.review(&self.cluster, &mut self.stream);
+        self.carry_out(plan);
+        self.balance_power();
+    }
+
+    /// Begins whatever the last input has made possible.
+    fn advance(&mut self) {
+        self.open_rounds();
+        self.begin_moves();
+    }
+
+    fn next_op(&mut self) -> OpId {
+        self.sequence += 1;
+        OpId { epoch: self.config.epoch, sequence: self.sequence }
+    }
+
+    fn send(&mut self, to: HostId, message: ToAgent) {
+        if self.cluster.host(to).state == HostState::Awake {
+            self.effects.push_back(Effect::Send { to, message });
+        }
+    }
+
+    fn record(&mut self, record: Record) {
+        self.effects.push_back(Effect::Record(record));
+    }
+}

@@ -1,0 +1,362 @@
+//! One VM's way to a host, from the reservation to the verdict, within the limits.
+
+use std::time::Duration;
+
+use super::{HostState, Manager, Record};
+use crate::message::{Expected, Offer, Outcome, Peer, Purpose, ToAgent};
+use crate::{Guest, HostId, OpId, Role, Time, VmId};
+
+/// A step that has gone unanswered this long is asked about again at the next review.
+const CHASE_AFTER: Duration = Duration::from_secs(60);
+
+pub(super) struct Move {
+    pub guest: Guest,
+    /// `None` for a new VM.
+    pub source: Option<HostId>,
+    pub target: HostId,
+    pub purpose: Purpose,
+    pub stage: Stage,
+    pub since: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Stage {
+    /// Reserved, while the rest of its round or batch is placed.
+    Held,
+    /// Waits for the limits, or for its target to boot.
+    Queued,
+    Preparing,
+    Transferring,
+    Settling(Outcome),
+    Starting,
+}
+
+impl Move {
+    /// From here on only the hosts can say how it ends.
+    pub fn has_begun(&self) -> bool {
+        matches!(self.stage, Stage::Transferring | Stage::Settling(_) | Stage::Starting)
+    }
+
+    fn holds_slot(&self) -> bool {
+        matches!(self.stage, Stage::Preparing | Stage::Transferring | Stage::Settling(_))
+    }
+
+    pub fn involves(&self, host: HostId) -> bool {
+        self.target == host || self.source == Some(host)
+    }
+}
+
+impl Manager {
+    /// The host and latest figures of a VM, if it may be moved for this purpose.
+    pub(super) fn movable(&self, vm: VmId, purpose: Purpose) -> Option<(HostId, &Guest)> {
+        let record = self.vms.get(&vm).filter(|record| record.op.is_none() && !record.stopping)?;
+        let host = self.cluster.host(record.host?);
+        let entry = host.roster.get(vm).filter(|_| host.state == HostState::Awake)?;
+        (purpose == Purpose::Relief || entry.rests_until <= self.cluster.now)
+            .then_some((host.id, &entry.guest))
+    }
+
+    /// Books room for a VM in the manager's view, if every rule allows the move.
+    pub(super) fn hold(
+        &mut self,
+        offer: &Offer,
+        source: Option<HostId>,
+        target: HostId,
+    ) -> Option<OpId> {
+        let guest = offer.guest.clone();
+        let host = self.cluster.hosts().get(target.index())?;
+        let wakes_in_vain =
+            host.state == HostState::Asleep && offer.purpose == Purpose::Consolidation;
+        let record = self.vms.get(&guest.id())?;
+        let free = record.host == source
+            && record.op.is_none()
+            && !record.stopping
+            && record.vm == guest.vm;
+        if !free
+            || wakes_in_vain
+            || host.fit(&guest.vm).is_err()
+            || host.roster.get(guest.id()).is_some()
+        {
+            return None;
+        }
+        let op = self.next_op();
+        let (purpose, since) = (offer.purpose, self.cluster.now);
+        self.book(op, Move { guest, source, target, purpose, stage: Stage::Held, since });
+        Some(op)
+    }
+
+    /// Holds room on a host that did not bid, and tells it so that its own bids count the VM.
+    pub(super) fn impose(
+        &mut self,
+        offer: &Offer,
+        source: Option<HostId>,
+        target: HostId,
+    ) -> Option<OpId> {
+        let op = self.hold(offer, source, target)?;
+        self.announce(op);
+        Some(op)
+    }
+
+    pub(super) fn announce(&mut self, op: OpId) {
+        if self.invites {
+            let Move { guest, target, purpose, .. } = &self.moves[&op];
+            let offer = Offer { guest: guest.clone(), purpose: *purpose, ceiling: None };
+            self.send(*target, ToAgent::Reserve { op, offer, forced: true });
+        }
+    }
+
+    pub(super) fn book(&mut self, op: OpId, step: Move) {
+        self.vms[&step.guest.id()].op = Some(op);
+        self.cluster.update(step.target, |host| {
+            host.roster.insert(step.guest.clone(), Role::Inbound, Time::ZERO)
+        });
+        if step.holds_slot() {
+            self.take_slots(step.source, step.target);
+        }
+        self.moves.insert(op, step);
+    }
+
+    pub(super) fn commit_or_withdraw(&mut self, held: &[OpId], commit: bool) {
+        for &op in held {
+            if commit { self.commit(op) } else { self.withdraw(op) }
+        }
+    }
+
+    fn commit(&mut self, op: OpId) {
+        let Move { guest, source, target, purpose, .. } = self.enter(op, Stage::Queued);
+        let (vm, source, target, purpose) = (guest.vm.clone(), *source, *target, *purpose);
+        match source {
+            Some(source) => self.cluster.update(source, |host| {
+                host.roster.change_role(vm.id, Role::Resident, Role::Leaving)
+            }),
+            None => self.record(Record::Starting { vm, host: target }),
+        }
+        self.wake(target);
+        match purpose {
+            Purpose::Arrival if self.cluster.host(target).state == HostState::Awake => {
+                self.begin(op)
+            }
+            Purpose::Arrival => self.cluster.bookkeeping(target).blocked.push(op),
+            Purpose::Relief => self.ready.push_front(op),
+            Purpose::Consolidation => self.ready.push_back(op),
+        }
+    }
+
+    /// Drops a move that has not begun. Returns false if it is too late.
+    pub(super) fn cancel(&mut self, op: OpId) -> bool {
+        let Some(step) = self.moves.get(&op).filter(|step| !step.has_begun()) else { return false };
+        let (guest, source, granted) = (step.guest.clone(), step.source, step.stage != Stage::Held);
+        self.withdraw(op);
+        match source {
+            Some(source) if granted => self.send(source, ToAgent::Keep { vm: guest.id() }),
+            None if granted => self.wait(&guest),
+            _ => {}
+        }
+        true
+    }
+
+    /// Ends a move that did not deliver its VM, and frees the room held for it.
+    pub(super) fn withdraw(&mut self, op: OpId) {
+        let Some(Move { guest, source, target, .. }) = self.close(op) else { return };
+        self.send(target, ToAgent::Release { op });
+        self.cluster.update(target, |host| host.roster.remove(guest.id()));
+        if let Some(source) = source {
+            self.cluster.update(source, |host| {
+                host.roster.change_role(guest.id(), Role::Leaving, Role::Resident)
+            });
+        }
+    }
+
+    pub(super) fn begin_moves(&mut self) {
+        let limits = self.config.limits;
+        while self.migrations < limits.migrations_in_cluster(self.cluster.awake().len())
+            && let Some(op) = self.ready.pop_front()
+        {
+            let Some(step) = self.moves.get(&op) else { continue };
+            let busy = |&id: &HostId| {
+                let host = self.cluster.host(id);
+                host.state != HostState::Awake || host.migrations >= limits.migrations_per_host
+            };
+            match step.source.into_iter().chain([step.target]).find(busy) {
+                Some(host) => self.cluster.bookkeeping(host).blocked.push(op),
+                None => self.begin(op),
+            }
+        }
+    }
+
+    /// Lets the moves that waited for this host try again.
+    pub(super) fn unblock(&mut self, host: HostId) {
+        let mut blocked = std::mem::take(&mut self.cluster.bookkeeping(host).blocked);
+        blocked.retain(|op| self.moves.contains_key(op));
+        blocked.sort_by_key(|op| self.moves[op].purpose == Purpose::Consolidation);
+        for &op in blocked.iter().rev() {
+            if self.moves[&op].source.is_some() {
+                self.ready.push_front(op)
+            } else {
+                self.begin(op)
+            }
+        }
+    }
+
+    fn begin(&mut self, op: OpId) {
+        let Move { guest, source, target, .. } = &self.moves[&op];
+        let (guest, target) = (guest.clone(), *target);
+        let Some(source) = *source else {
+            self.enter(op, Stage::Starting);
+            return self.ask(op);
+        };
+        self.enter(op, Stage::Preparing);
+        self.take_slots(Some(source), target);
+        let source = self.cluster.host(source).spec.name.clone();
+        self.send(target, ToAgent::Prepare(Expected { op, guest, source }));
+    }
+
+    pub(super) fn prepared(&mut self, op: OpId, ok: bool) {
+        let Move {
+            guest, source: Some(from), target: to, purpose, stage: Stage::Preparing, ..
+        } = &self.moves[&op]
+        else {
+            return;
+        };
+        let (vm, from, to, purpose) = (guest.vm.clone(), *from, *to, *purpose);
+        if !ok {
+            self.cancel(op);
+            return;
+        }
+        self.enter(op, Stage::Transferring);
+        let spec = &self.cluster.host(to).spec;
+        let message = ToAgent::Migrate {
+            op,
+            vm: vm.id,
+            target: Peer { name: spec.name.clone(), network: spec.network },
+        };
+        self.record(Record::Migrating { vm, from, to, purpose });
+        self.send(from, message);
+    }
+
+    pub(super) fn migrated(
+        &mut self,
+        from: HostId,
+        op: OpId,
+        vm: VmId,
+        outcome: Outcome,
+        latest: Option<Box<Guest>>,
+    ) {
+        let awaited = |step: &&mut Move| step.source == Some(from) && step.guest.id() == vm;
+        let Some(step) = self.moves.get_mut(&op).filter(awaited) else {
+            // An earlier manager's migration, whose destination has yet to connect.
+            if latest.is_some() {
+                self.vanished(from, vm);
+            }
+            return;
+        };
+        if step.stage != Stage::Transferring {
+            return;
+        }
+        if outcome == Outcome::Failed {
+            return self.fail(op);
+        }
+        if let Some(latest) = latest.filter(|latest| latest.id() == vm) {
+            step.guest = *latest;
+        }
+        self.enter(op, Stage::Settling(outcome));
+        self.vms[&vm].host = None;
+        self.cluster.update(from, |host| host.roster.remove(vm));
+        self.ask(op);
+    }
+
+    pub(super) fn settled(&mut self, op: OpId, running: bool) {
+        if !matches!(self.moves[&op].stage, Stage::Settling(_) | Stage::Starting) {
+            return;
+        }
+        if !running {
+            return self.fail(op);
+        }
+        let Some(Move { guest, source, target, .. }) = self.close(op) else { return };
+        let (vm, now) = (guest.vm.clone(), self.cluster.now);
+        let rests_until = if source.is_some() { now + self.config.limits.vm_rest } else { now };
+        self.cluster.update(target, |host| host.roster.insert(guest, Role::Resident, rests_until));
+        self.vms[&vm.id].host = Some(target);
+        self.pursue_stop(vm.id);
+        self.record(if source.is_some() {
+            Record::Migrated { vm, to: target }
+        } else {
+            Record::Running { vm, host: target }
+        });
+        source.into_iter().for_each(|source| self.room_appeared(source));
+    }
+
+    /// The hosts say that the VM did not arrive.
+    fn fail(&mut self, op: OpId) {
+        let Move { guest, source, target, .. } = &self.moves[&op];
+        let (guest, is_new, to) = (guest.clone(), source.is_none(), *target);
+        self.withdraw(op);
+        if is_new {
+            self.wait(&guest);
+        } else {
+            self.record(Record::MigrationFailed { vm: guest.vm.clone(), to });
+            if self.vms[&guest.id()].host.is_none() {
+                self.forget(guest.id());
+            }
+        }
+        self.pursue_stop(guest.id());
+    }
+
+    /// Sends, or sends again, the question whose answer ends the move's present stage.
+    pub(super) fn ask(&mut self, op: OpId) {
+        let Move { guest, source, target, stage, .. } = &self.moves[&op];
+        let (to, message) = match (*stage, *source) {
+            (Stage::Starting, _) => (*target, ToAgent::Start { op, guest: guest.clone() }),
+            (Stage::Transferring, Some(source)) => {
+                (source, ToAgent::Inspect { op, vm: guest.id() })
+            }
+            (Stage::Settling(outcome), _) => {
+                (*target, ToAgent::Settle { op, guest: guest.clone(), outcome })
+            }
+            _ => return,
+        };
+        self.send(to, message);
+    }
+
+    pub(super) fn chase_moves(&mut self) {
+        let now = self.cluster.now;
+        for op in self.moves_where(|step| step.since + CHASE_AFTER <= now) {
+            if self.moves[&op].stage == Stage::Preparing {
+                _ = self.cancel(op)
+            } else {
+                self.ask(op)
+            }
+        }
+    }
+
+    pub(super) fn moves_where(&self, wanted: impl Fn(&Move) -> bool) -> Vec<OpId> {
+        self.moves.iter().filter(|(_, step)| wanted(step)).map(|(&op, _)| op).collect()
+    }
+
+    fn enter(&mut self, op: OpId, stage: Stage) -> &Move {
+        let step = &mut self.moves[&op];
+        (step.stage, step.since) = (stage, self.cluster.now);
+        step
+    }
+
+    fn take_slots(&mut self, source: Option<HostId>, target: HostId) {
+        self.migrations += 1;
+        source
+            .into_iter()
+            .chain([target])
+            .for_each(|host| self.cluster.bookkeeping(host).migrations += 1);
+    }
+
+    fn close(&mut self, op: OpId) -> Option<Move> {
+        let step = self.moves.swap_remove(&op)?;
+        self.vms[&step.guest.id()].op = None;
+        if step.holds_slot() {
+            self.migrations -= 1;
+            for host in step.source.into_iter().chain([step.target]) {
+                self.cluster.bookkeeping(host).migrations -= 1;
+                self.unblock(host);
+            }
+        }
+        Some(step)
+    }
+}

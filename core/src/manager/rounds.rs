@@ -1,0 +1,299 @@
+//! Rounds: invite, collect bids, and have the winner reserve. A round with several VMs places
+//! them one after another, and commits all or none.
+
+use ordered_float::OrderedFloat;
+use rand::seq::{SliceRandom, index};
+
+use super::{Effect, Host, HostState, Manager};
+use crate::message::{Bid, Offer, Purpose, Request, ToAgent};
+use crate::{Guest, HostId, OpId, Role, Time};
+
+/// Past this, new VMs queue for a round.
+const OPEN_ROUNDS_MAX: usize = 256;
+/// Once most have answered and one has bid, the rest get this share of the reply timeout.
+const STRAGGLER_SHARE: u32 = 50;
+
+pub(super) struct Round {
+    source: Option<HostId>,
+    offer: Offer,
+    /// Still to place, last first.
+    rest: Vec<Guest>,
+    /// Reserved so far.
+    held: Vec<OpId>,
+    phase: Phase,
+    invited: Vec<HostId>,
+    answered: Vec<HostId>,
+    /// Once bidding has closed: the best last.
+    bids: Vec<(HostId, Bid)>,
+    second_wave: bool,
+    deadline: Time,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Bidding,
+    /// Enough have answered.
+    Closing,
+    Reserving(HostId),
+}
+
+impl Round {
+    fn new(source: Option<HostId>, offer: Offer, rest: Vec<Guest>, held: Vec<OpId>) -> Self {
+        let (invited, answered, bids) = Default::default();
+        let (phase, deadline) = (Phase::Bidding, Time::ZERO);
+        Self {
+            source,
+            offer,
+            rest,
+            held,
+            phase,
+            invited,
+            answered,
+            bids,
+            second_wave: false,
+            deadline,
+        }
+    }
+
+    fn may_invite(&self, host: &Host) -> bool {
+        Some(host.id) != self.source
+            && !host.is_draining()
+            && host.fit(&self.offer.guest.vm).is_ok()
+    }
+}
+
+impl Manager {
+    pub(super) fn request(&mut self, from: HostId, request: Box<Request>) {
+        match request.purpose {
+            Purpose::Consolidation => self.consolidations.push_back((from, request)),
+            Purpose::Relief => self.hear(from, &request),
+            Purpose::Arrival => self.send(from, ToAgent::Answer { granted: Vec::new() }),
+        }
+    }
+
+    pub(super) fn open_rounds(&mut self) {
+        while self.rounds.len() < OPEN_ROUNDS_MAX
+            && let Some(vm) = self.arrivals.pop_front()
+        {
+            let record = &mut self.vms[&vm];
+            record.queued = false;
+            if record.host.is_none() && record.op.is_none() {
+                let guest = Guest::new(record.vm.clone());
+                let offer = Offer { guest, purpose: Purpose::Arrival, ceiling: None };
+                self.invite(Round::new(None, offer, Vec::new(), Vec::new()));
+            }
+        }
+        while self.consolidating.is_none()
+            && let Some((from, request)) = self.consolidations.pop_front()
+        {
+            self.hear(from, &request);
+        }
+    }
+
+    fn hear(&mut self, from: HostId, request: &Request) {
+        let consolidation = request.purpose == Purpose::Consolidation;
+        let host = self.cluster.host(from);
+        let futile = consolidation
+            && (host.roster.with_role(Role::Inbound).next().is_some()
+                || !self.cluster.keeps_spare(Some(from)));
+        let guests = request
+            .vms
+            .iter()
+            .rev()
+            .map(|&vm| self.movable(vm, request.purpose).filter(|(source, _)| *source == from));
+        let mut rest: Vec<Guest> =
+            guests.map(|found| Some(found?.1.clone())).collect::<Option<_>>().unwrap_or_default();
+        let Some(guest) = rest.pop().filter(|_| !futile) else {
+            return self.send(from, ToAgent::Answer { granted: Vec::new() });
+        };
+        if consolidation {
+            self.consolidating = Some(from);
+            self.cluster.bookkeeping(from).consolidating = true;
+        }
+        let offer = Offer { guest, purpose: request.purpose, ceiling: request.ceiling };
+        self.invite(Round::new(Some(from), offer, rest, Vec::new()));
+    }
+
+    /// Sends the round's first or second wave of invitations.
+    fn invite(&mut self, mut round: Round) {
+        if !self.invites {
+            return self.fall_back(round);
+        }
+        let sizes = self.policy.invitations();
+        let mut before = std::mem::take(&mut round.invited);
+        before.sort_unstable();
+        let wanted =
+            if round.second_wave { sizes.second.saturating_add(before.len()) } else { sizes.first };
+        let awake = self.cluster.awake().len();
+        let fresh =
+            |host: &&Host| round.may_invite(host) && before.binary_search(&host.id).is_err();
+        round.invited = if awake <= wanted {
+            self.cluster.awake().filter(fresh).map(|host| host.id).collect()
+        } else {
+            let sample = index::sample(&mut self.stream, awake, wanted).into_iter();
+            sample
+                .map(|index| self.cluster.awake_at(index))
+                .filter(fresh)
+                .map(|host| host.id)
+                .collect()
+        };
+        if round.invited.is_empty() {
+            return self.choose(round);
+        }
+        round.answered = Vec::with_capacity(round.invited.len());
+        round.phase = Phase::Bidding;
+        let op = self.next_op();
+        let message = ToAgent::Invite { op, offer: round.offer.clone() };
+        self.effects.push_back(Effect::Broadcast { to: round.invited.clone(), message });
+        self.await_replies(op, round);
+    }
+
+    fn await_replies(&mut self, op: OpId, mut round: Round) {
+        round.deadline = self.cluster.now + self.config.reply_timeout;
+        self.rounds_due =
+            Some(self.rounds_due.map_or(round.deadline, |due| due.min(round.deadline)));
+        self.rounds.insert(op, round);
+    }
+
+    fn take_round(&mut self, op: OpId) -> Option<Round> {
+        let round = self.rounds.swap_remove(&op);
+        self.rounds_due = self.rounds_due.filter(|_| !self.rounds.is_empty());
+        round
+    }
+
+    /// Returns whether this closed the bidding.
+    pub(super) fn bid(&mut self, from: HostId, op: OpId, bid: Option<Bid>) -> bool {
+        let bidding = |round: &&mut Round| !matches!(round.phase, Phase::Reserving(_));
+        let Some(round) = self.rounds.get_mut(&op).filter(bidding) else { return false };
+        round.answered.push(from);
+        round.bids.extend(bid.map(|bid| (from, bid)));
+        if round.answered.len() >= round.invited.len() {
+            self.take_round(op).into_iter().for_each(|round| self.close_bidding(round));
+            return true;
+        }
+        if round.phase == Phase::Bidding
+            && round.answered.len() * 2 >= round.invited.len()
+            && !round.bids.is_empty()
+        {
+            let soon = self.cluster.now + self.config.reply_timeout / STRAGGLER_SHARE;
+            (round.phase, round.deadline) = (Phase::Closing, round.deadline.min(soon));
+            self.rounds_due = self.rounds_due.min(Some(round.deadline));
+        }
+        false
+    }
+
+    fn close_bidding(&mut self, mut round: Round) {
+        round.bids.shuffle(&mut self.stream);
+        round.bids.sort_by_key(|(_, bid)| OrderedFloat(bid.score));
+        self.choose(round);
+    }
+
+    /// Asks the best bidder that is left to reserve.
+    fn choose(&mut self, mut round: Round) {
+        while let Some((host, _)) = round.bids.pop() {
+            let bidder = self.cluster.host(host);
+            if bidder.state == HostState::Awake
+                && round.may_invite(bidder)
+                && let Some(op) = self.hold(&round.offer, round.source, host)
+            {
+                self.send(host, ToAgent::Reserve { op, offer: round.offer.clone(), forced: false });
+                round.phase = Phase::Reserving(host);
+                return self.await_replies(op, round);
+            }
+        }
+        if round.second_wave || self.cluster.awake().len() <= self.policy.invitations().first {
+            self.fall_back(round);
+        } else {
+            round.second_wave = true;
+            self.invite(round);
+        }
+    }
+
+    pub(super) fn reserved(&mut self, op: OpId, ok: bool) {
+        let Some(round) = self.take_round(op) else { return };
+        if ok {
+            self.placed_one(round, op);
+        } else {
+            self.withdraw(op);
+            self.choose(round);
+        }
+    }
+
+    /// Nobody bid: the policy may name a host, unless the move only serves consolidation.
+    fn fall_back(&mut self, round: Round) {
+        let source = round.source.map(|id| self.cluster.host(id));
+        let named = match round.offer.purpose {
+            Purpose::Consolidation => None,
+            Purpose::Arrival | Purpose::Relief => {
+                self.policy.place(&self.cluster, &round.offer, source)
+            }
+        };
+        match named.and_then(|host| self.impose(&round.offer, round.source, host)) {
+            Some(op) => self.placed_one(round, op),
+            None => self.end(round, false),
+        }
+    }
+
+    fn placed_one(&mut self, mut round: Round, op: OpId) {
+        round.held.push(op);
+        match round.rest.pop() {
+            Some(guest) => self.invite(Round::new(
+                round.source,
+                Offer { guest, ..round.offer },
+                round.rest,
+                round.held,
+            )),
+            None => self.end(round, true),
+        }
+    }
+
+    fn end(&mut self, round: Round, placed: bool) {
+        if round.offer.purpose == Purpose::Consolidation {
+            self.consolidating
+                .take()
+                .into_iter()
+                .for_each(|host| self.cluster.bookkeeping(host).consolidating = false);
+        }
+        // A reservation can fall away while the rest of the round runs.
+        let whole = placed && round.held.iter().all(|op| self.moves.contains_key(op));
+        match round.source {
+            Some(source) => {
+                let granted = round
+                    .held
+                    .iter()
+                    .filter(|_| whole)
+                    .map(|op| self.moves[op].guest.id())
+                    .collect();
+                self.send(source, ToAgent::Answer { granted });
+            }
+            None if !whole => self.wait(&round.offer.guest),
+            None => {}
+        }
+        self.commit_or_withdraw(&round.held, whole);
+    }
+
+    pub(super) fn expire_rounds(&mut self) {
+        let now = self.cluster.now;
+        let overdue: Vec<_> =
+            self.rounds.extract_if(.., |_, round| round.deadline <= now).collect();
+        self.rounds_due = self.rounds.values().map(|round| round.deadline).min();
+        for (op, mut round) in overdue {
+            match round.phase {
+                Phase::Closing => {}
+                Phase::Bidding => {
+                    round.answered.sort_unstable();
+                    let silent = round
+                        .invited
+                        .iter()
+                        .filter(|host| round.answered.binary_search(host).is_err());
+                    silent.for_each(|&host| self.cluster.bookkeeping(host).silent = true);
+                }
+                Phase::Reserving(host) => {
+                    self.cluster.bookkeeping(host).silent = true;
+                    self.withdraw(op);
+                }
+            }
+            self.close_bidding(round);
+        }
+    }
+}

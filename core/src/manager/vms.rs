@@ -1,0 +1,180 @@
+//! The life of a VM: asked for, waiting, running, stopped.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Manager, Record};
+use crate::message::ToAgent;
+use crate::{Guest, HostId, OpId, Refusal, Time, Vm, VmId};
+
+/// Gathers a burst of departures into one retry.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+pub(super) struct VmRecord {
+    pub vm: Arc<Vm>,
+    pub host: Option<HostId>,
+    /// Its start or migration, from the reservation on.
+    pub op: Option<OpId>,
+    /// Why its last round failed.
+    pub refusal: Option<Refusal>,
+    /// Its owner has asked for it to stop.
+    pub stopping: bool,
+    /// Whether `arrivals` or `waiting` holds it.
+    pub queued: bool,
+}
+
+impl VmRecord {
+    pub fn new(vm: Arc<Vm>, host: Option<HostId>) -> Self {
+        Self { vm, host, op: None, refusal: None, stopping: false, queued: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum VmState {
+    /// The reason is missing until its first round ends.
+    Waiting(Option<Refusal>),
+    /// It has a host, which may still be booting.
+    Starting(HostId),
+    Running(HostId),
+    Migrating {
+        from: HostId,
+        to: HostId,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PlaceError {
+    #[error("a VM named `{0}` exists already, with another size")]
+    NameTaken(Arc<str>),
+    #[error("the VM `{0}` is still stopping")]
+    Stopping(Arc<str>),
+}
+
+impl Manager {
+    /// Finds a host for a new VM, now or as soon as there is one. Safe to repeat.
+    pub fn place(&mut self, now: Time, vm: Arc<Vm>) -> Result<(), PlaceError> {
+        self.cluster.now = now;
+        match self.vms.get(&vm.id) {
+            Some(known) if known.stopping => {
+                return Err(PlaceError::Stopping(known.vm.name.clone()));
+            }
+            Some(known) if known.vm != vm => {
+                return Err(PlaceError::NameTaken(known.vm.name.clone()));
+            }
+            Some(_) => return Ok(()),
+            None => {}
+        }
+        // Those that have waited go first.
+        if self.retry_at.is_some() {
+            self.retry_waiting();
+        }
+        self.arrivals.push_back(vm.id);
+        self.vms.insert(vm.id, VmRecord { queued: true, ..VmRecord::new(vm, None) });
+        self.advance();
+        Ok(())
+    }
+
+    /// Stops a VM at its owner's wish, wherever it is. Returns false if there is no such VM.
+    pub fn remove(&mut self, now: Time, vm: VmId) -> bool {
+        self.cluster.now = now;
+        let Some(record) = self.vms.get_mut(&vm) else { return false };
+        record.stopping = true;
+        if let Some(op) = record.op {
+            self.cancel(op);
+        }
+        self.pursue_stop(vm);
+        self.advance();
+        true
+    }
+
+    pub fn vm(&self, vm: VmId) -> Option<(&Arc<Vm>, VmState)> {
+        self.vms.get(&vm).map(|record| (&record.vm, self.state_of(record)))
+    }
+
+    pub fn vms(&self) -> impl ExactSizeIterator<Item = (&Arc<Vm>, VmState)> {
+        self.vms.values().map(|record| (&record.vm, self.state_of(record)))
+    }
+
+    fn state_of(&self, record: &VmRecord) -> VmState {
+        match (record.host, record.op.and_then(|op| self.moves.get(&op))) {
+            (Some(from), Some(step)) if step.has_begun() => {
+                VmState::Migrating { from, to: step.target }
+            }
+            (Some(host), _) => VmState::Running(host),
+            (None, Some(step)) => VmState::Starting(step.target),
+            (None, None) => VmState::Waiting(record.refusal),
+        }
+    }
+
+    /// Takes the next step towards a requested stop. A VM that is starting must finish first.
+    pub(super) fn pursue_stop(&mut self, vm: VmId) {
+        match self
+            .vms
+            .get(&vm)
+            .filter(|record| record.stopping)
+            .map(|record| (record.host, record.op))
+        {
+            Some((Some(host), _)) => self.send(host, ToAgent::Stop { vm }),
+            Some((None, None)) => self.forget(vm),
+            Some((None, Some(_))) | None => {}
+        }
+    }
+
+    /// A host says that a VM no longer runs there.
+    pub(super) fn vanished(&mut self, host: HostId, vm: VmId) {
+        if self.cluster.host(host).roster.running().any(|guest| guest.id() == vm) {
+            self.cluster.update(host, |host| host.roster.remove(vm));
+        }
+        if let Some(record) = self.vms.get_mut(&vm).filter(|record| record.host == Some(host)) {
+            record.host = None;
+            // A migration under way may yet deliver it, and settles its fate.
+            if record.op.is_none_or(|op| self.cancel(op)) {
+                self.forget(vm);
+            }
+        }
+        self.room_appeared(host);
+    }
+
+    pub(super) fn forget(&mut self, vm: VmId) {
+        let Some(record) = self.vms.swap_remove(&vm) else { return };
+        if record.queued {
+            self.arrivals.retain(|&queued| queued != vm);
+            self.waiting.retain(|&queued| queued != vm);
+        }
+        self.record(Record::Stopped { vm: record.vm });
+    }
+
+    /// Puts a new VM that found no host in the queue, and says why.
+    pub(super) fn wait(&mut self, guest: &Guest) {
+        let unplaced = |record: &&mut VmRecord| {
+            record.host.is_none() && record.op.is_none() && !record.stopping
+        };
+        let Some(record) = self.vms.get_mut(&guest.id()).filter(unplaced) else { return };
+        let verdicts = self
+            .cluster
+            .hosts()
+            .iter()
+            .map(|host| host.fit(&guest.vm).err().unwrap_or(Refusal::Load));
+        let reason = verdicts.max().unwrap_or(Refusal::NoHost);
+        record.queued = true;
+        self.waiting.push_back(guest.id());
+        if record.refusal.replace(reason) != Some(reason) {
+            self.record(Record::Waiting { vm: guest.vm.clone(), reason });
+        }
+    }
+
+    pub(super) fn room_appeared(&mut self, host: HostId) {
+        if self.waiting.is_empty() {
+            self.consider_sleep(host);
+        } else {
+            self.retry_at.get_or_insert(self.cluster.now + RETRY_DELAY);
+        }
+    }
+
+    pub(super) fn retry_waiting(&mut self) {
+        self.retry_at = None;
+        while let Some(vm) = self.waiting.pop_back() {
+            self.arrivals.push_front(vm);
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! What the manager and an agent say to each other. docs/architecture.md shows the sequences.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Guest, Mbps, OpId, Resource, Sample, VmId};
+
+/// The manager's settings that an agent must share.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Terms {
+    pub seed: u64,
+    pub memory_overcommit: f64,
+    pub vm_rest: Duration,
+}
+
+/// Why a VM needs a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Purpose {
+    /// It is new.
+    Arrival,
+    /// Its host is too full. This may wake a host.
+    Relief,
+    /// Its host is too empty. This never wakes a host.
+    Consolidation,
+}
+
+/// A utilisation that the destination must stay under, so that the VM does not bounce back.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ceiling {
+    pub resource: Resource,
+    pub utilisation: f64,
+}
+
+/// A VM that is looking for a host.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Offer {
+    pub guest: Guest,
+    pub purpose: Purpose,
+    pub ceiling: Option<Ceiling>,
+}
+
+/// An agent's wish to be rid of some VMs: all of them, or none.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    /// Placed in this order.
+    pub vms: Vec<VmId>,
+    pub purpose: Purpose,
+    pub ceiling: Option<Ceiling>,
+}
+
+/// A host's willingness to take a VM.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Bid {
+    /// The highest wins; the manager draws among equals.
+    pub score: f64,
+}
+
+/// The other end of a migration.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Peer {
+    pub name: Arc<str>,
+    pub network: Mbps,
+}
+
+/// How a migration ended, as far as its source can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Moved,
+    /// The VM did not reach the destination.
+    Failed,
+    /// The VM is not on the source. Only the destination can say more.
+    Unknown,
+}
+
+/// A migration that a destination has prepared for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Expected {
+    pub op: OpId,
+    pub guest: Guest,
+    pub source: Arc<str>,
+}
+
+/// Everything a manager needs to know of a host, whatever either has missed.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Snapshot {
+    pub guests: Vec<Guest>,
+    pub expected: Vec<Expected>,
+}
+
+/// Each is safe to repeat, and travels with the manager's epoch.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ToAgent {
+    /// This host has just been woken for the load that is about to come.
+    Woken,
+    /// Run the assignment trial, and answer with `Bid`.
+    Invite {
+        op: OpId,
+        offer: Offer,
+    },
+    /// Check again and hold room under a lease. With `forced`, check only the hard rules.
+    Reserve {
+        op: OpId,
+        offer: Offer,
+        forced: bool,
+    },
+    /// Give up the room held for this move.
+    Release {
+        op: OpId,
+    },
+    /// Start a new VM. Answered with `Step::Settled`.
+    Start {
+        op: OpId,
+        guest: Guest,
+    },
+    /// A transfer is about to begin: hold the room until it is settled, however long that takes.
+    Prepare(Expected),
+    Migrate {
+        op: OpId,
+        vm: VmId,
+        target: Peer,
+    },
+    /// Say how this migration ended, unless it is still running.
+    Inspect {
+        op: OpId,
+        vm: VmId,
+    },
+    /// The source is done: look whether the VM is here.
+    Settle {
+        op: OpId,
+        guest: Guest,
+        outcome: Outcome,
+    },
+    /// The end of this agent's request: the VMs that now have a place elsewhere.
+    Answer {
+        granted: Vec<VmId>,
+    },
+    /// A granted move is off.
+    Keep {
+        vm: VmId,
+    },
+    /// The VM's owner wants it stopped.
+    Stop {
+        vm: VmId,
+    },
+    Sleep,
+}
+
+/// The part of a move that an `Ack` answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Reserved,
+    Prepared,
+    Settled,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ToManager {
+    /// The first message after every connection.
+    Hello(Box<Snapshot>),
+    Report(Vec<Sample>),
+    Request(Box<Request>),
+    /// `None` declines.
+    Bid {
+        op: OpId,
+        bid: Option<Bid>,
+    },
+    Ack {
+        op: OpId,
+        step: Step,
+        ok: bool,
+    },
+    /// `guest` holds the source's latest measurements, if it still had the VM.
+    Migrated {
+        op: OpId,
+        vm: VmId,
+        outcome: Outcome,
+        guest: Option<Box<Guest>>,
+    },
+    Stopped {
+        vm: VmId,
+    },
+    /// Refuses `Sleep`.
+    StayingAwake,
+}

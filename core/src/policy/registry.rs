@@ -1,0 +1,93 @@
+use std::fmt;
+
+use itertools::Itertools;
+
+use super::{Parameter, Params, Policy, PolicyError, ecocloud, none};
+
+/// A policy that can be asked for by name.
+#[derive(Clone, Copy, Debug)]
+pub struct Definition {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub parameters: &'static [Parameter],
+    /// Whether the limits bind it on simulated hosts by default. Published policies run without.
+    pub limited: bool,
+    /// Called once for each run, and must give the same answer each time.
+    pub build: fn(&Params) -> Result<Policy, PolicyError>,
+}
+
+/// The policies that a program knows. The default holds the built-in ones.
+#[derive(Clone, Debug)]
+pub struct Registry(Vec<Definition>);
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self(vec![ecocloud::DEFINITION, none::DEFINITION])
+    }
+}
+
+impl Registry {
+    /// The policy that runs when none is named.
+    pub const DEFAULT_POLICY: &str = "ecocloud";
+
+    /// Adds a policy, in place of any with the same name.
+    #[must_use]
+    pub fn with(mut self, definition: Definition) -> Self {
+        self.0.retain(|known| known.name != definition.name);
+        self.0.push(definition);
+        self
+    }
+
+    pub fn definitions(&self) -> &[Definition] {
+        &self.0
+    }
+
+    /// Reads and checks `NAME[:key=value,...]`.
+    pub fn choose(&self, spec: &str) -> Result<Choice, PolicyError> {
+        let (name, settings) = spec.split_once(':').unwrap_or((spec, ""));
+        let name = name.trim();
+        let found = self.0.iter().find(|known| known.name.eq_ignore_ascii_case(name));
+        let definition = *found.ok_or_else(|| PolicyError::UnknownPolicy {
+            name: name.into(),
+            known: self.0.iter().map(|known| known.name).join(", "),
+        })?;
+        let params = Params::parse(definition.name, definition.parameters, settings)?;
+        (definition.build)(&params)?;
+        Ok(Choice { definition, params })
+    }
+}
+
+/// A policy with settings that are known to be valid. It prints as its spec.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    definition: Definition,
+    params: Params,
+}
+
+impl Choice {
+    /// The policy `none`, which savings are measured against.
+    pub fn baseline() -> Self {
+        Registry::default().choose(none::DEFINITION.name).expect("`none` is built in")
+    }
+
+    pub fn definition(&self) -> &Definition {
+        &self.definition
+    }
+
+    pub fn params(&self) -> &Params {
+        &self.params
+    }
+
+    pub fn build(&self) -> Policy {
+        (self.definition.build)(&self.params).expect("these settings built a policy when chosen")
+    }
+}
+
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.params.given().as_str() {
+            "" => f.write_str(self.definition.name),
+            given => write!(f, "{}:{given}", self.definition.name),
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The one task that owns the state machine.
+
+use ebb_clock::Clock;
+use ebb_core::manager::{Effect, HostState, Manager, Record, VmState};
+use ebb_core::{HostId, Time, VmId};
+use ebb_proto::{Wire, v1};
+use rustc_hash::FxHashMap;
+use tokio::sync::{mpsc, oneshot};
+use tonic::Status;
+
+/// Past this, handlers wait, and HTTP/2 flow control slows their senders.
+const INBOX_MAX: usize = 4096;
+
+type Job = Box<dyn FnOnce(&mut Driver, Time) + Send>;
+
+/// Lets a handler run code on the driver's task.
+#[derive(Clone)]
+pub(crate) struct Handle(mpsc::Sender<Job>);
+
+fn shutting_down<E>(_: E) -> Status {
+    Status::unavailable("the manager is shutting down")
+}
+
+impl Handle {
+    pub async fn tell(
+        &self,
+        job: impl FnOnce(&mut Driver, Time) + Send + 'static,
+    ) -> Result<(), Status> {
+        self.0.send(Box::new(job)).await.map_err(shutting_down)
+    }
+
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Driver, Time) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        let (reply, answer) = oneshot::channel();
+        self.tell(|driver, now| _ = reply.send(job(driver, now))).await?;
+        answer.await.map_err(shutting_down)
+    }
+}
+
+/// The sending side of an agent's stream.
+pub(crate) struct Connection {
+    /// Tells this stream from an earlier one of the same host.
+    pub serial: u64,
+    pub outbound: mpsc::Sender<v1::ToAgent>,
+}
+
+pub(crate) struct Driver {
+    pub manager: Manager,
+    pub clock: Clock,
+    pub policy: String,
+    pub connections: FxHashMap<HostId, Connection>,
+    pub last_serial: u64,
+    /// The power buttons of simulated hosts that are off.
+    pub switches: FxHashMap<HostId, oneshot::Sender<()>>,
+    /// Calls to `Place` that wait for a verdict.
+    watchers: FxHashMap<VmId, Vec<oneshot::Sender<()>>>,
+    inbox: mpsc::Receiver<Job>,
+}
+
+impl Driver {
+    pub fn new(manager: Manager, clock: Clock, policy: String) -> (Self, Handle) {
+        let (sender, inbox) = mpsc::channel(INBOX_MAX);
+        let (connections, switches, watchers) = Default::default();
+        (
+            Self { manager, clock, policy, connections, last_serial: 0, switches, watchers, inbox },
+            Handle(sender),
+        )
+    }
+
+    /// Runs until every handle is gone, or the future is dropped.
+    pub async fn run(mut self) {
+        let mut jobs = Vec::new();
+        loop {
+            tokio::select! {
+                biased;
+                count = self.inbox.recv_many(&mut jobs, INBOX_MAX) => if count == 0 { return },
+                () = self.clock.sleep_until(Some(self.manager.next_deadline())) => {}
+            }
+            // Replies that have arrived are heard before a deadline that has passed.
+            let now = self.clock.now();
+            for job in jobs.drain(..) {
+                job(&mut self, now);
+                self.perform_effects(now);
+            }
+            self.manager.handle_timeout(now);
+            self.perform_effects(now);
+        }
+    }
+
+    /// Fires once the VM runs, has a booting host, must wait or is gone.
+    pub fn watch(&mut self, vm: VmId) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        let watchers = self.watchers.entry(vm).or_default();
+        watchers.retain(|watcher| !watcher.is_closed());
+        watchers.push(sender);
+        self.notify(vm);
+        receiver
+    }
+
+    pub fn disconnect(&mut self, now: Time, host: HostId) {
+        self.connections.remove(&host);
+        self.manager.handle_disconnect(now, host);
+    }
+
+    fn notify(&mut self, vm: VmId) {
+        let undecided = match self.manager.vm(vm) {
+            Some((_, VmState::Waiting(None))) => true,
+            Some((_, VmState::Starting(host))) => {
+                self.manager.cluster().host(host).state == HostState::Awake
+            }
+            _ => false,
+        };
+        if !undecided {
+            self.watchers
+                .remove(&vm)
+                .into_iter()
+                .flatten()
+                .for_each(|watcher| _ = watcher.send(()));
+        }
+    }
+
+    fn perform_effects(&mut self, now: Time) {
+        while let Some(effect) = self.manager.poll_effect() {
+            match effect {
+                Effect::Send { to, message } => self.send(now, to, message.encode()),
+                Effect::Broadcast { to, message } => {
+                    let message = message.encode();
+                    to.into_iter().for_each(|to| self.send(now, to, message.clone()));
+                }
+                Effect::PowerOn(host) => {
+                    if self.switches.remove(&host).is_none_or(|switch| switch.send(()).is_err()) {
+                        self.manager.handle_wake_failed(now, host);
+                    }
+                }
+                Effect::Record(record) => self.record(record),
+            }
+        }
+    }
+
+    fn send(&mut self, now: Time, to: HostId, message: v1::ToAgent) {
+        let Some(Err(error)) =
+            self.connections.get(&to).map(|link| link.outbound.try_send(message))
+        else {
+            return;
+        };
+        tracing::warn!(host = %self.manager.cluster().host(to).spec.name, "dropping the agent: {error}");
+        self.disconnect(now, to);
+    }
+
+    fn record(&mut self, record: Record) {
+        let name = |host: &HostId| self.manager.cluster().host(*host).spec.name.clone();
+        match &record {
+            Record::Starting { vm, host } => {
+                tracing::debug!(vm = %vm.name, host = %name(host), "starting")
+            }
+            Record::Running { vm, host } => {
+                tracing::info!(vm = %vm.name, host = %name(host), "started")
+            }
+            Record::Waiting { vm, reason } => tracing::info!(vm = %vm.name, "waiting: {reason}"),
+            Record::Stopped { vm } => tracing::info!(vm = %vm.name, "stopped"),
+            Record::Migrating { vm, from, to, purpose } => {
+                tracing::info!(vm = %vm.name, from = %name(from), to = %name(to), %purpose, "migrating")
+            }
+            Record::Migrated { vm, to } => {
+                tracing::info!(vm = %vm.name, to = %name(to), "migrated")
+            }
+            Record::MigrationFailed { vm, to } => {
+                tracing::warn!(vm = %vm.name, to = %name(to), "migration failed")
+            }
+            Record::Duplicate { vm, host } => {
+                tracing::error!(vm = %vm.name, host = %name(host), "another host runs a VM of this name too")
+            }
+            Record::Sleeping(host) => tracing::info!(host = %name(host), "going to sleep"),
+            Record::Waking(host) => tracing::info!(host = %name(host), "waking"),
+            Record::WakeFailed(host) => tracing::error!(host = %name(host), "did not wake"),
+        }
+        if let Record::Starting { vm, .. }
+        | Record::Running { vm, .. }
+        | Record::Waiting { vm, .. }
+        | Record::Stopped { vm } = record
+        {
+            self.notify(vm.id);
+        }
+    }
+}

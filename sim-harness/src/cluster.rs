@@ -1,0 +1,443 @@
+//! The virtual-time driver: one manager, one agent per host, and the world between them.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::iter::Peekable;
+use std::sync::Arc;
+
+use ebb_core::agent::{self, Agent, Command, HostEvent};
+use ebb_core::manager::{self, Manager, Record, VmState};
+use ebb_core::message::{Outcome, Purpose, ToAgent};
+use ebb_core::policy::AgentPolicy;
+use ebb_core::{Epoch, HostId, Refusal, Time, VmId};
+
+use crate::trace::Change;
+use crate::world::{Ledger, Power, Transfers, Violation};
+use crate::{Event, EventKind, Run, Scenario};
+
+/// Runs a scenario to the end of its trace.
+pub fn simulate(scenario: &Scenario) -> Result<Run, Violation> {
+    Cluster::new(*scenario)?.finish()
+}
+
+/// The state of the connection between an agent and the manager.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    Up,
+    /// Open, but nothing gets through in either direction.
+    Silent,
+    /// Closed, and both ends know it.
+    Down,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Wakeup {
+    Booted,
+    AgentTimer,
+}
+
+struct Node {
+    /// `None` while the host is off.
+    agent: Option<Agent>,
+    link: Link,
+    timer: Option<Time>,
+}
+
+/// A whole cluster in one thread. Messages take no time, and the invariants are checked at every
+/// event. Tests can stop it at any time, look inside and inject faults.
+pub struct Cluster<'a> {
+    scenario: Scenario<'a>,
+    now: Time,
+    next_step: usize,
+    manager: Manager,
+    agent_policy: Option<Arc<dyn AgentPolicy>>,
+    nodes: Vec<Node>,
+    ledger: Ledger<'a>,
+    transfers: Transfers<HostId>,
+    changes: Peekable<std::vec::IntoIter<Change>>,
+    /// For each VM, whether its owner wants it running, and when it last migrated.
+    wanted: Vec<bool>,
+    moved_at: Vec<Option<Time>>,
+    wakeups: BinaryHeap<Reverse<(Time, Wakeup, HostId)>>,
+    outbox: Vec<agent::Effect>,
+    pending: VecDeque<(HostId, agent::Effect)>,
+    messages: u64,
+}
+
+fn new_manager(
+    scenario: &Scenario,
+    now: Time,
+    epoch: Epoch,
+) -> (Manager, Option<Arc<dyn AgentPolicy>>) {
+    let config = manager::Config {
+        epoch,
+        seed: scenario.settings.seed,
+        limits: scenario.limits(),
+        review_period: scenario.trace.step(),
+        reply_timeout: manager::Config::REPLY_TIMEOUT.min(scenario.trace.step() / 10),
+    };
+    let policy = scenario.policy.build();
+    let agent_policy = policy.agent.clone();
+    let mut manager = Manager::new(now, config, policy);
+    // In fleet order, so that the manager's host ids are the fleet's.
+    scenario.fleet.hosts().iter().for_each(|spec| _ = manager.register(now, spec.clone()));
+    (manager, agent_policy)
+}
+
+impl<'a> Cluster<'a> {
+    /// At time 0: every host awake, and the first VMs spread over them.
+    pub fn new(scenario: Scenario<'a>) -> Result<Self, Violation> {
+        let (manager, agent_policy) = new_manager(&scenario, Time::ZERO, Epoch(1));
+        let vms = scenario.trace.vms();
+        let mut cluster = Self {
+            scenario,
+            now: Time::ZERO,
+            next_step: 1,
+            manager,
+            agent_policy,
+            nodes: scenario
+                .fleet
+                .ids()
+                .map(|_| Node { agent: None, link: Link::Up, timer: None })
+                .collect(),
+            ledger: Ledger::new(scenario, scenario.limits()),
+            transfers: Transfers::default(),
+            changes: scenario.trace.changes().into_iter().peekable(),
+            wanted: vms.iter().map(|entry| entry.runs_in(0)).collect(),
+            moved_at: vec![None; vms.len()],
+            wakeups: BinaryHeap::new(),
+            outbox: Vec::new(),
+            pending: VecDeque::new(),
+            messages: 0,
+        };
+        let placement = scenario.first_placement();
+        for (host, vms) in scenario.fleet.ids().zip(placement.on_host) {
+            vms.into_iter().try_for_each(|vm| cluster.happen(host, EventKind::Start { vm }))?;
+            cluster.start_agent(host);
+            cluster.pump()?;
+        }
+        placement.waiting.into_iter().try_for_each(|vm| cluster.submit(vm))?;
+        Ok(cluster)
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// What the manager believes.
+    pub fn manager(&self) -> &Manager {
+        &self.manager
+    }
+
+    /// What a host's agent believes, unless the host is off.
+    pub fn agent(&self, host: HostId) -> Option<&Agent> {
+        self.nodes[host.index()].agent.as_ref()
+    }
+
+    /// What is true.
+    pub fn world(&self) -> &Ledger<'a> {
+        &self.ledger
+    }
+
+    /// How many messages have been sent, in both directions.
+    pub fn messages(&self) -> u64 {
+        self.messages
+    }
+
+    /// Runs everything that happens before `until`, or before the trace ends.
+    pub fn run_until(&mut self, until: Time) -> Result<(), Violation> {
+        let until = until.clamp(self.now, self.scenario.trace.end());
+        loop {
+            let step_at = self.scenario.trace.time_of(self.next_step);
+            let transfer = self.transfers.next_end();
+            let wakeup = self.wakeups.peek().map(|next| next.0);
+            let times = [
+                transfer.map(|next| next.0),
+                wakeup.map(|next| next.0),
+                Some(self.manager.next_deadline()),
+            ];
+            self.now = times.into_iter().flatten().fold(step_at, Time::min).min(until);
+            if self.now == until {
+                return Ok(());
+            }
+            if self.now == step_at {
+                self.begin_step()?;
+            } else if let Some((_, vm)) = transfer.filter(|next| next.0 == self.now) {
+                self.end_transfer(vm, Outcome::Moved)?;
+            } else if let Some((_, wakeup, host)) = wakeup.filter(|next| next.0 == self.now) {
+                self.wakeups.pop();
+                self.wake_up(wakeup, host)?;
+            } else {
+                self.manager.handle_timeout(self.now);
+            }
+            self.pump()?;
+        }
+    }
+
+    pub fn finish(mut self) -> Result<Run, Violation> {
+        self.run_until(self.scenario.trace.end())?;
+        let waiting = self.manager.vms().filter_map(|(vm, state)| match state {
+            VmState::Waiting(reason) => {
+                Some((vm.name.to_string(), reason.unwrap_or(Refusal::NoHost).to_string()))
+            }
+            _ => None,
+        });
+        Ok(Run { waiting: waiting.collect(), ..self.ledger.finish() })
+    }
+
+    /// A link that comes back up is a new connection.
+    pub fn set_link(&mut self, host: HostId, link: Link) -> Result<(), Violation> {
+        let before = std::mem::replace(&mut self.nodes[host.index()].link, link);
+        match link {
+            Link::Up if before != Link::Up => self.connect(host),
+            Link::Silent if before == Link::Down => self.nodes[host.index()].link = Link::Down,
+            Link::Down => {
+                self.manager.handle_disconnect(self.now, host);
+                self.with_agent(host, |agent, _, _| agent.disconnect());
+            }
+            Link::Up | Link::Silent => {}
+        }
+        self.pump()
+    }
+
+    /// Makes a VM's migration fail, if it has one.
+    pub fn abort_migration(&mut self, vm: VmId) -> Result<(), Violation> {
+        self.end_transfer(vm, Outcome::Failed)?;
+        self.pump()
+    }
+
+    /// Replaces the manager with one that remembers nothing. Links that are not up stay down, and
+    /// owners repeat the requests that the old manager had not carried out.
+    pub fn restart_manager(&mut self) -> Result<(), Violation> {
+        let unplaced = self
+            .manager
+            .vms()
+            .filter(|(_, state)| matches!(state, VmState::Waiting(_) | VmState::Starting(_)));
+        let mut repeated: Vec<VmId> = unplaced.map(|(vm, _)| vm.id).collect();
+        repeated.retain(|&vm| self.wanted[vm.0 as usize] && self.ledger.host_of(vm).is_none());
+        let epoch = Epoch(self.manager.config().epoch.0 + 1);
+        (self.manager, self.agent_policy) = new_manager(&self.scenario, self.now, epoch);
+        for host in self.scenario.fleet.ids() {
+            self.with_agent(host, |agent, _, _| agent.disconnect());
+            match self.ledger.power(host) {
+                Power::Asleep => self.manager.handle_powered_off(self.now, host),
+                Power::Awake | Power::Booting => self.connect(host),
+            }
+        }
+        self.pump()?;
+        repeated.into_iter().try_for_each(|vm| self.submit(vm))
+    }
+
+    fn begin_step(&mut self) -> Result<(), Violation> {
+        let step = self.next_step;
+        self.next_step += 1;
+        self.ledger.advance_to(self.now);
+        while let Some(Change { vm, .. }) =
+            self.changes.next_if(|change| change.step == step && !change.starts)
+        {
+            self.wanted[vm.0 as usize] = false;
+            self.manager.remove(self.now, vm);
+            self.pump()?;
+        }
+        for host in self.scenario.fleet.ids() {
+            if self.agent(host).is_some() {
+                self.tell_agent(host, HostEvent::Sampled(self.ledger.samples(host)));
+            }
+        }
+        self.pump()?;
+        while let Some(Change { vm, .. }) = self.changes.next_if(|change| change.step == step) {
+            self.wanted[vm.0 as usize] = true;
+            self.submit(vm)?;
+        }
+        Ok(())
+    }
+
+    fn submit(&mut self, vm: VmId) -> Result<(), Violation> {
+        // It is refused only if it is still stopping, on a host that is cut off.
+        if self.manager.place(self.now, self.scenario.trace.vm(vm).vm.clone()).is_err() {
+            self.wanted[vm.0 as usize] = false;
+        }
+        self.pump()
+    }
+
+    fn wake_up(&mut self, wakeup: Wakeup, host: HostId) -> Result<(), Violation> {
+        match wakeup {
+            Wakeup::Booted => {
+                self.happen(host, EventKind::Ready)?;
+                self.start_agent(host);
+            }
+            Wakeup::AgentTimer => self.with_agent(host, Agent::handle_timeout),
+        }
+        Ok(())
+    }
+
+    fn start_agent(&mut self, host: HostId) {
+        let Scenario { trace, fleet, .. } = self.scenario;
+        let running = self.ledger.residents(host).iter().map(|&vm| trace.vm(vm).vm.clone());
+        self.nodes[host.index()].agent =
+            Some(Agent::new(self.now, fleet.host(host).clone(), trace.step(), running));
+        self.connect(host);
+    }
+
+    fn connect(&mut self, host: HostId) {
+        if self.nodes[host.index()].link == Link::Up {
+            let (epoch, terms, policy) =
+                (self.manager.config().epoch, self.manager.terms(), self.agent_policy.clone());
+            self.with_agent(host, |agent, now, out| {
+                _ = agent.connect(now, epoch, terms, policy, out)
+            });
+        }
+    }
+
+    fn with_agent(
+        &mut self,
+        host: HostId,
+        call: impl FnOnce(&mut Agent, Time, &mut Vec<agent::Effect>),
+    ) {
+        let node = &mut self.nodes[host.index()];
+        let Some(agent) = &mut node.agent else { return };
+        call(agent, self.now, &mut self.outbox);
+        if let Some(due) = agent.next_deadline().filter(|&due| node.timer.replace(due) != Some(due))
+        {
+            self.wakeups.push(Reverse((due, Wakeup::AgentTimer, host)));
+        }
+        for effect in self.outbox.drain(..) {
+            self.pending.push_back((host, effect));
+        }
+    }
+
+    fn tell_agent(&mut self, host: HostId, event: HostEvent) {
+        self.with_agent(host, |agent, now, out| agent.handle_host_event(now, event, out));
+    }
+
+    /// Carries out effects, and the effects of those, until there are none.
+    fn pump(&mut self) -> Result<(), Violation> {
+        loop {
+            while let Some(effect) = self.manager.poll_effect() {
+                self.perform_for_manager(effect)?;
+            }
+            match self.pending.pop_front() {
+                Some((from, agent::Effect::Send(message))) => {
+                    self.messages += 1;
+                    if self.nodes[from.index()].link == Link::Up {
+                        self.manager.handle_message(self.now, from, message);
+                    }
+                }
+                Some((host, agent::Effect::Host(command))) => {
+                    self.perform_on_host(host, command)?
+                }
+                None => return Ok(()),
+            }
+        }
+    }
+
+    fn perform_for_manager(&mut self, effect: manager::Effect) -> Result<(), Violation> {
+        match effect {
+            manager::Effect::Send { to, message } => self.deliver(to, &message),
+            manager::Effect::Broadcast { to, message } => {
+                to.into_iter().for_each(|to| self.deliver(to, &message))
+            }
+            manager::Effect::PowerOn(host) => {
+                self.happen(host, EventKind::Wake)?;
+                self.wakeups.push(Reverse((
+                    self.now + self.scenario.fleet.host(host).boot,
+                    Wakeup::Booted,
+                    host,
+                )));
+            }
+            manager::Effect::Record(Record::Migrating {
+                vm,
+                from,
+                purpose: Purpose::Consolidation,
+                ..
+            }) => {
+                let rest = self.manager.config().limits.vm_rest;
+                // A manager that has restarted does not know of earlier moves.
+                let knows = self.manager.config().epoch == Epoch(1);
+                if knows
+                    && self.moved_at[vm.id.0 as usize]
+                        .is_some_and(|moved_at| self.now < moved_at + rest)
+                {
+                    return Err(self.ledger.violation(from, "a resting VM was moved"));
+                }
+            }
+            manager::Effect::Record(_) => {}
+        }
+        Ok(())
+    }
+
+    fn deliver(&mut self, to: HostId, message: &ToAgent) {
+        self.messages += 1;
+        if self.nodes[to.index()].link == Link::Up {
+            let epoch = self.manager.config().epoch;
+            self.with_agent(to, |agent, now, out| agent.handle_message(now, epoch, message, out));
+        }
+    }
+
+    /// The simulated hypervisor.
+    fn perform_on_host(&mut self, host: HostId, command: Command) -> Result<(), Violation> {
+        match command {
+            Command::Start(vm) => {
+                self.happen(host, EventKind::Start { vm: vm.id })?;
+                self.tell_agent(host, HostEvent::Arrived { vm: vm.id, running: true });
+            }
+            Command::Stop(vm) if self.wanted[vm.0 as usize] => {
+                return Err(self.ledger.violation(host, "a VM was stopped unasked"));
+            }
+            Command::Stop(vm) if self.ledger.host_of(vm) != Some(host) => {}
+            Command::Stop(vm) => {
+                self.end_transfer(vm, Outcome::Failed)?;
+                self.happen(host, EventKind::Stop { vm })?;
+                self.tell_agent(host, HostEvent::Stopped(vm));
+            }
+            Command::Migrate { vm, target } => {
+                let to = self
+                    .manager
+                    .find(&target.name)
+                    .ok_or_else(|| self.ledger.violation(host, "a VM was sent to no known host"))?;
+                self.happen(to, EventKind::MigrateBegin { vm, from: host })?;
+                let (memory, link) =
+                    (self.scenario.trace.vm(vm).vm.memory, self.scenario.fleet.host(host).network);
+                self.transfers.begin(self.now, vm, memory, (host, link), (to, target.network));
+            }
+            Command::Receive { vm, .. } => {
+                self.tell_agent(
+                    host,
+                    HostEvent::Arrived {
+                        vm: vm.id,
+                        running: self.ledger.host_of(vm.id) == Some(host),
+                    },
+                );
+            }
+            Command::PowerOff => {
+                if self.nodes[host.index()]
+                    .agent
+                    .take()
+                    .is_some_and(|agent| !agent.roster().is_empty())
+                {
+                    return Err(self.ledger.violation(host, "a host slept with a reservation"));
+                }
+                self.happen(host, EventKind::Sleep)?;
+                self.manager.handle_powered_off(self.now, host);
+            }
+        }
+        Ok(())
+    }
+
+    fn end_transfer(&mut self, vm: VmId, outcome: Outcome) -> Result<(), Violation> {
+        let Some(transfer) = self.transfers.remove(self.now, vm) else { return Ok(()) };
+        let from = transfer.from;
+        if outcome == Outcome::Moved {
+            self.moved_at[vm.0 as usize] = Some(self.now);
+            self.happen(transfer.to, EventKind::MigrateEnd { vm, from })?;
+        } else {
+            self.happen(transfer.to, EventKind::MigrateAbort { vm, from })?;
+        }
+        self.tell_agent(from, HostEvent::Migrated { vm, outcome });
+        Ok(())
+    }
+
+    fn happen(&mut self, host: HostId, kind: EventKind) -> Result<(), Violation> {
+        self.ledger.apply(Event { time: self.now, kind, host })
+    }
+}

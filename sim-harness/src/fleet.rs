@@ -1,0 +1,247 @@
+//! The hosts of a simulated cluster, and the TOML file that describes them.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebb_core::{HostId, HostSpec, Limits, Mbps, Mhz, Mib, PowerCurve, Watts};
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use crate::input::{self, InputError};
+use crate::{Trace, quantity};
+
+const HOSTS_MAX: usize = 1_000_000;
+const BOOT_MAX: Duration = Duration::from_secs(24 * 3600);
+/// A fleet that Ebb sizes is this full at the trace's peak.
+const PEAK_UTILISATION: f64 = 0.7;
+
+/// Hosts in fleet order, which gives their ids.
+#[derive(Clone, Debug)]
+pub struct Fleet {
+    hosts: Vec<Arc<HostSpec>>,
+    pub limits: Limits,
+    file: FleetFile,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct FleetFile {
+    limits: Option<Spanned<LimitsTable>>,
+    hosts: Vec<Spanned<Group>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct LimitsTable {
+    memory_overcommit: Option<f64>,
+    spare_hosts: Option<u32>,
+    migrations_per_host: Option<u32>,
+    migrations_total: Option<u32>,
+    vm_rest: Option<String>,
+    min_awake: Option<String>,
+}
+
+/// Identical hosts.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct Group {
+    name: String,
+    #[serde(default = "one")]
+    count: usize,
+    cores: u32,
+    core_mhz: f64,
+    memory: String,
+    network: String,
+    watts: Vec<f64>,
+    sleep_watts: f64,
+    boot: String,
+}
+
+fn one() -> usize {
+    1
+}
+
+impl LimitsTable {
+    fn limits(&self) -> Result<Limits, String> {
+        let defaults = Limits::default();
+        let duration = |text: &Option<String>, default| {
+            text.as_deref().map_or(Ok(default), quantity::duration)
+        };
+        let limits = Limits {
+            memory_overcommit: self.memory_overcommit.unwrap_or(defaults.memory_overcommit),
+            spare_hosts: self.spare_hosts.unwrap_or(defaults.spare_hosts),
+            migrations_per_host: self.migrations_per_host.unwrap_or(defaults.migrations_per_host),
+            migrations_total: self.migrations_total,
+            vm_rest: duration(&self.vm_rest, defaults.vm_rest)?,
+            min_awake: duration(&self.min_awake, defaults.min_awake)?,
+        };
+        if !(limits.memory_overcommit > 0.0 && limits.memory_overcommit.is_finite()) {
+            return Err("`memory_overcommit` must be a number above zero".into());
+        }
+        if limits.migrations_per_host == 0 || limits.migrations_total == Some(0) {
+            return Err("`migrations_per_host` and `migrations_total` must be at least 1".into());
+        }
+        Ok(limits)
+    }
+}
+
+impl Group {
+    /// A two-socket Xeon 8352Y server. Watts: SPECpower_ssj2008 result 01182; the rest is assumed.
+    fn default_server(count: usize) -> Self {
+        Self {
+            name: "host".into(),
+            count,
+            cores: 64,
+            core_mhz: 2200.0,
+            memory: "512GiB".into(),
+            network: "10Gbit/s".into(),
+            watts: vec![137., 185., 213., 242., 271., 301., 333., 365., 417., 478., 491.],
+            sleep_watts: 10.0,
+            boot: "180s".into(),
+        }
+    }
+
+    fn spec(&self) -> Result<HostSpec, String> {
+        let spec = HostSpec {
+            name: self.name.as_str().into(),
+            cores: self.cores,
+            core_mhz: Mhz(self.core_mhz),
+            memory: quantity::memory(&self.memory)?,
+            network: quantity::bandwidth(&self.network)?,
+            power: PowerCurve::new(&self.watts).map_err(|error| error.to_string())?,
+            sleep_power: Watts(self.sleep_watts),
+            boot: quantity::duration(&self.boot)?,
+        };
+        spec.validate().map_err(|error| error.to_string())?;
+        if spec.boot > BOOT_MAX {
+            return Err("`boot` must be at most a day".into());
+        }
+        Ok(spec)
+    }
+}
+
+impl Fleet {
+    pub fn read(path: &Path) -> Result<Self, InputError> {
+        input::with_text(path, |text| Self::parse(text, path))
+    }
+
+    /// `path` only names the text in errors.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, InputError> {
+        let error = |offset, cause: &str| InputError::at(path, input::line_at(text, offset), cause);
+        let file = toml::from_str(text)
+            .map_err(|bad| error(bad.span().map_or(0, |span| span.start), bad.message()))?;
+        Self::build(file).map_err(|(offset, cause)| error(offset, &cause))
+    }
+
+    fn build(file: FleetFile) -> Result<Self, (usize, String)> {
+        let limits = file
+            .limits
+            .as_ref()
+            .map(|table| table.get_ref().limits().map_err(|cause| (table.span().start, cause)));
+        let limits = limits.transpose()?.unwrap_or_default();
+        let (mut hosts, mut names) = (Vec::new(), BTreeSet::new());
+        for spanned in &file.hosts {
+            let group = spanned.get_ref();
+            let error = |cause: String| {
+                (spanned.span().start, format!("hosts {}: {cause}", input::quoted(&group.name)))
+            };
+            let spec = group.spec().map_err(error)?;
+            if !names.insert(&group.name) {
+                return Err(error("another group has this name".into()));
+            }
+            if group.count > HOSTS_MAX - hosts.len() {
+                return Err(error(format!("a fleet may have at most {HOSTS_MAX} hosts")));
+            }
+            let numbered = |number| HostSpec {
+                name: format!("{}-{number}", group.name).into(),
+                ..spec.clone()
+            };
+            hosts.extend((1..=group.count).map(numbered).map(Arc::new));
+        }
+        if hosts.is_empty() {
+            return Err((0, "the fleet has no hosts".into()));
+        }
+        Ok(Self { hosts, limits, file })
+    }
+
+    fn of_group(group: Group) -> Self {
+        let file = FleetFile { limits: None, hosts: vec![Spanned::new(0..0, group)] };
+        Self::build(file).expect("the built-in server is valid")
+    }
+
+    /// 64-core servers with 512 GiB.
+    pub fn of_default_servers(count: usize) -> Self {
+        Self::of_group(Group::default_server(count.clamp(1, HOSTS_MAX)))
+    }
+
+    /// Enough default servers to be 70% full at the trace's peak, and one spare.
+    pub fn sized_for(trace: &Trace) -> Self {
+        let vms = || trace.vms().iter().map(|entry| &entry.vm);
+        let mut group = Group::default_server(1);
+        let base = group.spec().expect("the built-in server is valid");
+        let largest = vms()
+            .map(|vm| (f64::from(vm.cores) / f64::from(base.cores)).max(vm.memory / base.memory));
+        let scale = largest.fold(1.0, f64::max).ceil().min(1024.0);
+        group.cores *= scale as u32;
+        group.memory = format!("{}GiB", base.memory.0 * scale / 1024.0);
+        group.watts.iter_mut().for_each(|watts| *watts *= scale);
+        let peak = trace.peak();
+        let (cpu, memory, network): (Mhz, Mib, Mbps) =
+            (base.cpu() * scale, base.memory * scale, base.network);
+        let needed = (peak.cpu / cpu).max(peak.memory / memory).max(peak.network / network)
+            / PEAK_UTILISATION;
+        group.count = (needed.ceil() as usize).clamp(1, HOSTS_MAX - 1) + 1;
+        Self::of_group(group)
+    }
+
+    pub fn hosts(&self) -> &[Arc<HostSpec>] {
+        &self.hosts
+    }
+
+    pub fn host(&self, id: HostId) -> &Arc<HostSpec> {
+        &self.hosts[id.index()]
+    }
+
+    pub fn ids(&self) -> impl ExactSizeIterator<Item = HostId> + use<> {
+        (0..self.hosts.len() as u32).map(HostId)
+    }
+
+    pub fn find(&self, name: &str) -> Option<HostId> {
+        let (group, number) = name.rsplit_once('-')?;
+        let before =
+            self.file.hosts.iter().map(Spanned::get_ref).take_while(|other| other.name != group);
+        let index = before
+            .map(|other| other.count)
+            .sum::<usize>()
+            .checked_add(number.parse::<usize>().ok()?.checked_sub(1)?)?;
+        (&*self.hosts.get(index)?.name == name).then_some(HostId(index as u32))
+    }
+
+    /// One host of each group, with the group's size.
+    pub fn groups(&self) -> impl Iterator<Item = (&HostSpec, usize)> {
+        let counts =
+            self.file.hosts.iter().map(|group| group.get_ref().count).filter(|&count| count > 0);
+        counts.scan(0, |first, count| {
+            Some((&*self.hosts[std::mem::replace(first, *first + count)], count))
+        })
+    }
+}
+
+/// As its file, with every limit filled in.
+impl Serialize for Fleet {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let text = |span| Some(humantime::format_duration(span).to_string());
+        let limits = LimitsTable {
+            memory_overcommit: Some(self.limits.memory_overcommit),
+            spare_hosts: Some(self.limits.spare_hosts),
+            migrations_per_host: Some(self.limits.migrations_per_host),
+            migrations_total: self.limits.migrations_total,
+            vm_rest: text(self.limits.vm_rest),
+            min_awake: text(self.limits.min_awake),
+        };
+        FleetFile { limits: Some(Spanned::new(0..0, limits)), hosts: self.file.hosts.clone() }
+            .serialize(serializer)
+    }
+}

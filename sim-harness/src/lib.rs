@@ -1,0 +1,37 @@
+//! Ebb in virtual time.
+//!
+//! [`Cluster`] runs the real manager and one real agent per host, in a simulated world where only
+//! the network, the hypervisors and the power switches are made up. [`simulate`] runs one to the
+//! end of its trace.
+//!
+//! ```
+//! use ebb_core::policy::Registry;
+//! use ebb_sim::{Fleet, Generator, Scenario, Settings, simulate};
+//!
+//! let trace = Generator { vms: 200, ..Generator::default() }.generate();
+//! let fleet = Fleet::of_default_servers(20);
+//! let policy = Registry::default().choose("ecocloud")?;
+//! let scenario = Scenario::new(&trace, &fleet, &policy, Settings::default())?;
+//! let results = simulate(&scenario)?.results;
+//! assert!(results.mean_awake_hosts < 20.0);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod cluster;
+mod events;
+mod fleet;
+mod input;
+pub mod quantity;
+mod results;
+mod scenario;
+pub mod trace;
+pub mod world;
+
+pub use cluster::{Cluster, Link, simulate};
+pub use events::{Event, EventKind, spreadsheet_text, write_events};
+pub use fleet::Fleet;
+pub use input::InputError;
+pub use results::{Results, Run, Timeline};
+pub use scenario::{Placement, Scenario, ScenarioError, Settings};
+pub use trace::{Generator, Trace};
+pub use world::Violation;

@@ -1,0 +1,188 @@
+//! What each VM demands over time: read from files, or generated. docs/files.md has the formats.
+
+mod columns;
+mod generator;
+mod grid;
+mod headerless;
+mod numbers;
+mod read;
+mod sizes;
+mod table;
+mod timestamps;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ebb_core::{Resources, Time, Vm, VmId};
+pub use generator::Generator;
+pub use read::{Format, ReadOptions};
+pub use sizes::Sizes;
+
+/// The step of every published format.
+const PUBLISHED_STEP: Duration = Duration::from_secs(300);
+const STEPS_MAX: usize = 1_000_000;
+
+/// VMs and their demand on a regular grid. A VM's id is its position.
+#[derive(Clone, Debug)]
+pub struct Trace {
+    pub name: String,
+    /// What was assumed in reading it, for the user to see.
+    pub notes: Vec<String>,
+    step: Duration,
+    steps: usize,
+    vms: Vec<TraceVm>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TraceVm {
+    pub vm: Arc<Vm>,
+    /// The steps in which it runs, in order.
+    lives: Vec<Range<usize>>,
+    usage: Usage,
+}
+
+#[derive(Clone, Debug)]
+enum Usage {
+    /// In MHz, MiB and Mbit/s, from step `first`. A resource that was not measured is empty.
+    Recorded {
+        first: usize,
+        cpu: Vec<f32>,
+        memory: Vec<f32>,
+        network: Vec<f32>,
+    },
+    Generated(generator::Profile),
+}
+
+impl TraceVm {
+    /// A VM that runs from step `first` for as long as it has samples.
+    pub fn recorded(vm: Vm, first: usize, samples: &[Resources]) -> Self {
+        let series = |amount: fn(&Resources) -> f64| {
+            samples.iter().map(|sample| amount(sample) as f32).collect()
+        };
+        let usage = Usage::Recorded {
+            first,
+            cpu: series(|s| s.cpu.0),
+            memory: series(|s| s.memory.0),
+            network: series(|s| s.network.0),
+        };
+        Self {
+            vm: Arc::new(vm),
+            lives: std::iter::once(first..first + samples.len()).collect(),
+            usage,
+        }
+    }
+
+    pub fn lives(&self) -> &[Range<usize>] {
+        &self.lives
+    }
+
+    pub fn runs_in(&self, step: usize) -> bool {
+        let later = self.lives.partition_point(|life| life.end <= step);
+        self.lives.get(later).is_some_and(|life| life.start <= step)
+    }
+
+    /// Its demand throughout a step, capped at its size. `None` if it is stopped.
+    pub fn demand(&self, step: usize) -> Option<Resources> {
+        if !self.runs_in(step) {
+            return None;
+        }
+        let raw = match &self.usage {
+            Usage::Recorded { first, cpu, memory, network } => {
+                let at = |series: &[f32]| series.get(step - first).copied().map_or(0.0, f64::from);
+                Resources::new(at(cpu), at(memory), at(network))
+            }
+            Usage::Generated(profile) => profile.demand(&self.vm, step),
+        };
+        Some(Resources {
+            cpu: raw.cpu.min(self.vm.cpu),
+            memory: raw.memory.min(self.vm.memory),
+            ..raw
+        })
+    }
+}
+
+impl Trace {
+    /// Numbers the VMs in this order. The trace ends when the last of them does.
+    pub fn new(name: impl Into<String>, step: Duration, mut vms: Vec<TraceVm>) -> Self {
+        for (index, entry) in vms.iter_mut().enumerate() {
+            Arc::make_mut(&mut entry.vm).id = VmId(index as u64);
+        }
+        let steps = vms
+            .iter()
+            .filter_map(|entry| entry.lives.last())
+            .map(|life| life.end)
+            .max()
+            .unwrap_or(0);
+        Self { name: name.into(), notes: Vec::new(), step, steps, vms }
+    }
+
+    pub fn step(&self) -> Duration {
+        self.step
+    }
+
+    pub fn steps(&self) -> usize {
+        self.steps
+    }
+
+    /// When a step begins.
+    pub fn time_of(&self, step: usize) -> Time {
+        Time(self.step.as_millis() as u64 * step as u64)
+    }
+
+    /// The step that holds this time.
+    pub fn step_at(&self, time: Time) -> usize {
+        (time.0 / self.time_of(1).0) as usize
+    }
+
+    pub fn end(&self) -> Time {
+        self.time_of(self.steps)
+    }
+
+    pub fn vms(&self) -> &[TraceVm] {
+        &self.vms
+    }
+
+    pub fn vm(&self, id: VmId) -> &TraceVm {
+        &self.vms[id.0 as usize]
+    }
+
+    /// The greatest total of CPU demand, of allocated RAM and of bandwidth demand in any step.
+    pub fn peak(&self) -> Resources {
+        let mut totals = vec![Resources::default(); self.steps];
+        for entry in &self.vms {
+            for step in entry.lives.iter().cloned().flatten() {
+                totals[step] +=
+                    Resources { memory: entry.vm.memory, ..entry.demand(step).unwrap_or_default() };
+            }
+        }
+        let greatest = |a: Resources, b: Resources| Resources {
+            cpu: a.cpu.max(b.cpu),
+            memory: a.memory.max(b.memory),
+            network: a.network.max(b.network),
+        };
+        totals.into_iter().fold(Resources::default(), greatest)
+    }
+
+    /// Every start after time 0 and every stop before the end, by step, stops first.
+    pub fn changes(&self) -> Vec<Change> {
+        let mut changes = Vec::new();
+        for entry in &self.vms {
+            for life in &entry.lives {
+                let change = |step, starts| Change { step, starts, vm: entry.vm.id };
+                changes.extend((life.start > 0).then(|| change(life.start, true)));
+                changes.extend((life.end < self.steps).then(|| change(life.end, false)));
+            }
+        }
+        changes.sort_unstable();
+        changes
+    }
+}
+
+/// A VM that starts or stops as a step begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Change {
+    pub step: usize,
+    pub starts: bool,
+    pub vm: VmId,
+}

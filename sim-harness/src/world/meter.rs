@@ -1,0 +1,136 @@
+//! Adds up energy and service over time.
+
+use ebb_core::{Mhz, Time, Watts};
+
+use crate::{Fleet, Results};
+
+const JOULES_PER_KWH: f64 = 3.6e6;
+
+/// What one host is doing, until the next change.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Activity {
+    pub power: Watts,
+    pub awake: bool,
+    pub runs_vms: bool,
+    pub overloaded: bool,
+    pub utilisation: f64,
+    pub unserved: Mhz,
+    pub migration_load: Mhz,
+}
+
+/// The fleet's demand, until the next change.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Demand {
+    pub cpu: Mhz,
+    pub vms: usize,
+    pub waiting_cpu: Mhz,
+    pub waiting_vms: usize,
+}
+
+/// Integrals over the time after the warm-up, in seconds times the unit named.
+#[derive(Debug, Default)]
+pub(super) struct Meter {
+    warmup_ends: Time,
+    /// Each group's MHz per watt at its best, and its total MHz, most efficient first.
+    efficiencies: Vec<(f64, Mhz)>,
+    /// Since the last call to `take_joules`, warm-up or not.
+    recent_joules: f64,
+    joules: f64,
+    floor_joules: f64,
+    awake_hosts: f64,
+    hosts_with_vms: f64,
+    overloaded_hosts: f64,
+    utilisation: f64,
+    demand_mhz: f64,
+    unserved_mhz: f64,
+    migration_mhz: f64,
+    vms: f64,
+    waiting_vms: f64,
+    pub migrations: u64,
+    pub wakes: u64,
+    pub sleeps: u64,
+}
+
+impl Meter {
+    pub fn new(fleet: &Fleet, warmup_ends: Time) -> Self {
+        let mut efficiencies: Vec<_> = fleet
+            .groups()
+            .map(|(spec, count)| (spec.best_efficiency(), spec.cpu() * count as f64))
+            .collect();
+        efficiencies.sort_by(|a, b| b.0.total_cmp(&a.0));
+        Self { warmup_ends, efficiencies, ..Self::default() }
+    }
+
+    pub fn counts(&self, time: Time) -> bool {
+        time >= self.warmup_ends
+    }
+
+    fn seconds(&self, from: Time, to: Time) -> f64 {
+        Time(to.0.saturating_sub(from.max(self.warmup_ends).0)).as_secs()
+    }
+
+    pub fn add_host(&mut self, activity: &Activity, from: Time, to: Time) {
+        self.recent_joules += activity.power.0 * Time(to.0 - from.0).as_secs();
+        let seconds = self.seconds(from, to);
+        self.joules += activity.power.0 * seconds;
+        if activity.awake {
+            self.awake_hosts += seconds;
+            self.unserved_mhz += activity.unserved.0 * seconds;
+            self.migration_mhz += activity.migration_load.0 * seconds;
+        }
+        if activity.runs_vms {
+            self.hosts_with_vms += seconds;
+            self.utilisation += activity.utilisation.min(1.0) * seconds;
+            self.overloaded_hosts += if activity.overloaded { seconds } else { 0.0 };
+        }
+    }
+
+    pub fn add_demand(&mut self, demand: &Demand, from: Time, to: Time) {
+        let seconds = self.seconds(from, to);
+        self.demand_mhz += demand.cpu.0 * seconds;
+        self.vms += demand.vms as f64 * seconds;
+        if demand.waiting_vms > 0 {
+            self.unserved_mhz += demand.waiting_cpu.0 * seconds;
+            self.waiting_vms += demand.waiting_vms as f64 * seconds;
+        }
+        let mut left = demand.cpu;
+        for &(efficiency, capacity) in &self.efficiencies {
+            let served = left.min(capacity);
+            self.floor_joules += served.0 / efficiency * seconds;
+            left -= served;
+        }
+    }
+
+    pub fn take_joules(&mut self) -> f64 {
+        std::mem::take(&mut self.recent_joules)
+    }
+
+    pub fn results(&self, vms: usize, hosts: usize, end: Time) -> Results {
+        let ratio = |part: f64, whole: f64| if whole > 0.0 { part / whole } else { 0.0 };
+        let seconds = self.seconds(Time::ZERO, end);
+        let energy_kwh = self.joules / JOULES_PER_KWH;
+        let overload = ratio(self.overloaded_hosts, self.hosts_with_vms);
+        let pdm = ratio(self.migration_mhz, self.demand_mhz);
+        let slav_pct = 100.0 * overload * pdm;
+        Results {
+            vms,
+            hosts,
+            hours: seconds / 3600.0,
+            energy_kwh,
+            floor_kwh: self.floor_joules / JOULES_PER_KWH,
+            overload_pct: 100.0 * overload,
+            unserved_pct: 100.0 * ratio(self.unserved_mhz, self.demand_mhz),
+            migrations: self.migrations,
+            migrations_per_vm_day: ratio(self.migrations as f64, self.vms / 86_400.0),
+            wakes: self.wakes,
+            sleeps: self.sleeps,
+            pdm_pct: 100.0 * pdm,
+            slatah_pct: 100.0 * overload,
+            slav_pct,
+            esv: energy_kwh * slav_pct,
+            mean_awake_hosts: ratio(self.awake_hosts, seconds),
+            mean_cpu_pct: 100.0 * ratio(self.utilisation, self.hosts_with_vms),
+            waiting_vm_hours: self.waiting_vms / 3600.0,
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Options that several commands share.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ebb_core::{Mhz, Mib};
+use ebb_sim::trace::{Format, ReadOptions, Sizes};
+use ebb_sim::{Fleet, InputError, Settings, Trace, quantity};
+
+use crate::output;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reading the trace")]
+pub struct Reading {
+    /// planetlab, google, bitbrains, materna or csv [default: recognised from the content]
+    #[arg(long, value_parser = format)]
+    format: Option<Format>,
+    /// Time between samples [default: 300s, or a plain CSV's own]
+    #[arg(long, value_parser = quantity::duration, value_name = "DURATION")]
+    step: Option<Duration>,
+    /// Cores of VMs whose trace gives none. A list is dealt over the VMs in equal blocks [default: 1]
+    #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..), value_name = "LIST")]
+    vm_cores: Vec<u32>,
+    /// MHz per core, likewise [default: 2500,2000,1000,500]
+    #[arg(long, value_delimiter = ',', value_parser = positive, value_name = "LIST")]
+    vm_mhz: Vec<f64>,
+    /// Memory, likewise [default: 870MiB,1740MiB,1740MiB,613MiB]
+    #[arg(long, value_delimiter = ',', value_parser = quantity::memory, value_name = "LIST")]
+    vm_memory: Vec<Mib>,
+}
+
+impl Reading {
+    pub fn read(&self, path: &Path) -> Result<Trace, InputError> {
+        let sizes = Sizes {
+            cores: self.vm_cores.clone(),
+            core_mhz: self.vm_mhz.iter().copied().map(Mhz).collect(),
+            memory: self.vm_memory.clone(),
+        };
+        Trace::read(path, &ReadOptions { format: self.format, step: self.step, sizes })
+    }
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Switch {
+    On,
+    Off,
+}
+
+/// The options of every replay.
+#[derive(clap::Args)]
+pub struct Replay {
+    /// A TOML file of hosts [default: sized to the trace's peak]
+    #[arg(long, value_name = "FILE")]
+    pub fleet: Option<PathBuf>,
+    /// Seeds every random draw
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    seed: u64,
+    /// Leave this much of the start out of the results, such as 2h
+    #[arg(long, default_value = "0s", value_parser = quantity::duration, value_name = "DURATION")]
+    warmup: Duration,
+    /// Whether the fleet's limits bind [default: off for published policies]
+    #[arg(long, ignore_case = true)]
+    limits: Option<Switch>,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Replay {
+    pub fn settings(&self) -> Settings {
+        let limits = self.limits.map(|switch| matches!(switch, Switch::On));
+        Settings { seed: self.seed, warmup: self.warmup, limits, ..Settings::default() }
+    }
+
+    pub fn fleet(&self, trace: &Trace) -> Result<Fleet, InputError> {
+        let Some(path) = &self.fleet else {
+            let fleet = Fleet::sized_for(trace);
+            let (count, host) = (fleet.hosts().len(), &fleet.hosts()[0]);
+            output::note(format_args!(
+                "No fleet was given, so one was sized to the trace's peak: {count} hosts of {} cores and {:.0} GiB (see --fleet).",
+                host.cores,
+                host.memory.0 / 1024.0
+            ));
+            return Ok(fleet);
+        };
+        Fleet::read(path)
+    }
+}
+
+fn format(text: &str) -> Result<Format, &'static str> {
+    text.parse().map_err(|_| "the formats are planetlab, google, bitbrains, materna and csv")
+}
+
+pub fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|number| (1e-3..=1e9).contains(number))
+        .ok_or("expected a number from 0.001 to a billion")
+}

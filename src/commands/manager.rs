@@ -1,0 +1,60 @@
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ebb_clock::Clock;
+use ebb_core::policy::Registry;
+use ebb_core::{Limits, Time, manager};
+use ebb_manager::{Config, Server};
+use ebb_sim::{Fleet, quantity};
+
+use super::daemon::shutdown_signal;
+use crate::args::positive;
+use crate::exit::BadInput;
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A loopback address. Port 0 picks a free one
+    #[arg(long, default_value = ebb_proto::DEFAULT_ADDRESS, value_name = "ADDRESS")]
+    listen: SocketAddr,
+    /// NAME[:key=value,...]
+    #[arg(long, default_value = Registry::DEFAULT_POLICY, value_name = "SPEC")]
+    policy: String,
+    /// Take the limits from this fleet file. Hosts join by themselves
+    #[arg(long, value_name = "FILE")]
+    fleet: Option<PathBuf>,
+    /// Seeds every random draw, the agents' too
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    seed: u64,
+    /// The agents' sample period: how often the whole cluster is reviewed
+    #[arg(long, default_value = "300s", value_parser = quantity::duration, value_name = "DURATION")]
+    period: Duration,
+    /// Run this many times faster than real time. Simulated hosts follow
+    #[arg(long, default_value_t = 1.0, value_parser = positive, value_name = "N")]
+    speed: f64,
+}
+
+#[tokio::main]
+pub async fn run(args: &Args, registry: &Registry) -> anyhow::Result<()> {
+    output::start_logging("info");
+    if args.period < Duration::from_secs(1) {
+        return Err(BadInput("--period must be at least 1s".into()).into());
+    }
+    let shutdown = shutdown_signal()?;
+    let server = Server::bind(Config {
+        listen: args.listen,
+        policy: registry.choose(&args.policy)?,
+        seed: args.seed,
+        limits: args
+            .fleet
+            .as_deref()
+            .map(Fleet::read)
+            .transpose()?
+            .map_or_else(Limits::default, |fleet| fleet.limits),
+        review_period: args.period,
+        reply_timeout: manager::Config::REPLY_TIMEOUT.mul_f64(args.speed),
+        clock: Clock::running(Time::ZERO, args.speed),
+    })?;
+    Ok(server.serve(shutdown).await?)
+}

@@ -1,0 +1,58 @@
+//! The `ebb` command: argument parsing and printing. The work is done in the other crates.
+
+mod args;
+mod commands;
+mod exit;
+mod output;
+mod summary;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use commands::{agent, client, demo, manager, sim};
+pub use ebb_core::policy;
+use policy::Registry;
+
+#[derive(Parser)]
+#[command(name = "ebb", version, about, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Replay a day on a manager and 200 agents that talk gRPC over loopback
+    Demo(demo::Args),
+    /// Replay a trace in virtual time, and report the energy saved
+    Sim(sim::Args),
+    /// Run the manager
+    Manager(manager::Args),
+    /// Run the agent of one simulated host
+    Agent(agent::Args),
+    /// Show a running cluster in a few lines
+    Status(client::Connection),
+    /// List a running cluster's hosts
+    Hosts(client::Connection),
+    /// List a running cluster's VMs
+    Vms(client::Connection),
+    /// Start a new VM on a running cluster
+    Place(client::Place),
+    /// Stop a VM on a running cluster
+    Stop(client::Stop),
+}
+
+/// Runs the command line, with these policies.
+pub fn main(registry: Registry) -> ExitCode {
+    exit::report(match Cli::parse().command {
+        Command::Demo(args) => demo::run(&args, &registry),
+        Command::Sim(args) => sim::run(&args, &registry),
+        Command::Manager(args) => manager::run(&args, &registry),
+        Command::Agent(args) => agent::run(&args, registry),
+        Command::Status(connection) => client::status(&connection),
+        Command::Hosts(connection) => client::hosts(&connection),
+        Command::Vms(connection) => client::vms(&connection),
+        Command::Place(args) => client::place(&args),
+        Command::Stop(args) => client::stop(&args),
+    })
+}

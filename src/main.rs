@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    ebb::main(ebb::policy::Registry::default())
+}
