@@ -1,7 +1,7 @@
 //! A host that exists only in this process, and whose VMs replay a trace.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ebb_clock::Clock;
@@ -14,21 +14,35 @@ use ebb_sim::trace::TraceVm;
 use ebb_sim::world::Transfers;
 use ebb_sim::{Event, EventKind, Fleet, Trace};
 use rustc_hash::FxHashMap;
+use tokio::sync::Notify;
 
 use crate::{AgentError, Config, Hypervisor, retry};
 
-/// A trace that simulated hosts share. It starts again when it ends.
+/// What the simulated hosts of one process share: a trace, which starts again when it ends, and
+/// the network that their migrations cross.
 pub struct Replay {
     trace: Arc<Trace>,
     /// From a VM's live id to its id in the trace.
     positions: FxHashMap<VmId, VmId>,
+    transfers: Mutex<Transfers<Arc<str>>>,
+    /// A migration has begun or ended, which may change the speed of others.
+    rates_changed: Notify,
 }
 
 impl Replay {
     pub fn new(trace: Arc<Trace>) -> Arc<Self> {
         let positions =
             trace.vms().iter().map(|entry| (VmId::named(&entry.vm.name), entry.vm.id)).collect();
-        Arc::new(Self { trace, positions })
+        Arc::new(Self {
+            trace,
+            positions,
+            transfers: Mutex::default(),
+            rates_changed: Notify::new(),
+        })
+    }
+
+    fn transfers(&self) -> MutexGuard<'_, Transfers<Arc<str>>> {
+        self.transfers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A VM of the trace, with the id that it has in a live cluster.
@@ -52,14 +66,13 @@ struct Hosted {
     started: Time,
 }
 
-/// Follows the harness's world, except that a migration sees only its source's other migrations.
+/// Follows the harness's world, except that migrations in other processes do not slow its own.
 pub struct SimulatedHost {
     spec: Arc<HostSpec>,
     replay: Arc<Replay>,
     clock: Clock,
     witness: Option<Witness>,
     hosted: Vec<Hosted>,
-    transfers: Transfers<Arc<str>>,
     sample_at: Time,
     events: VecDeque<HostEvent>,
 }
@@ -73,8 +86,8 @@ impl SimulatedHost {
         witness: Option<Witness>,
     ) -> Self {
         let sample_at = clock.now().next_beat(replay.trace.step(), Duration::ZERO);
-        let (hosted, transfers, events) = Default::default();
-        let mut host = Self { spec, replay, clock, witness, hosted, transfers, sample_at, events };
+        let (hosted, events) = Default::default();
+        let mut host = Self { spec, replay, clock, witness, hosted, sample_at, events };
         running.into_iter().for_each(|vm| host.start(vm));
         host
     }
@@ -136,7 +149,8 @@ impl SimulatedHost {
     }
 
     fn end_transfer(&mut self, now: Time, vm: VmId, outcome: Outcome) {
-        let Some(transfer) = self.transfers.remove(now, vm) else { return };
+        let Some(transfer) = self.replay.transfers().remove(now, vm) else { return };
+        self.replay.rates_changed.notify_waiters();
         self.witness(&transfer.to, |from| {
             let vm = self.position(vm)?;
             Some(if outcome == Outcome::Moved {
@@ -197,20 +211,19 @@ impl Hypervisor for SimulatedHost {
                 self.witness(&target.name, |from| {
                     Some(EventKind::MigrateBegin { vm: self.position(vm)?, from })
                 });
-                self.transfers.begin(
+                self.replay.transfers().begin(
                     now,
                     vm,
                     memory,
                     (self.spec.name.clone(), self.spec.network),
                     (target.name, target.network),
                 );
+                self.replay.rates_changed.notify_waiters();
             }
-            // No RAM really travels, so the source's word is what brings the VM here.
-            Command::Receive { vm, sent } => {
-                self.events.push_back(HostEvent::Arrived { vm: vm.id, running: sent });
-                if sent {
-                    self.host(vm, Time::ZERO);
-                }
+            // No RAM really travels, so a VM that has left its source has arrived.
+            Command::Receive(vm) => {
+                self.events.push_back(HostEvent::Arrived { vm: vm.id, running: true });
+                self.host(vm, Time::ZERO);
             }
             Command::PowerOff => self.witness(&self.spec.name, |_| Some(EventKind::Sleep)),
         }
@@ -221,11 +234,18 @@ impl Hypervisor for SimulatedHost {
             if let Some(event) = self.events.pop_front() {
                 return event;
             }
-            let transfer = self.transfers.next_end().filter(|&(end, _)| end < self.sample_at);
-            self.clock.sleep_until(Some(transfer.map_or(self.sample_at, |(end, _)| end))).await;
+            let replay = self.replay.clone();
+            let rates_changed = replay.rates_changed.notified();
+            let (now, transfer) =
+                (self.clock.now(), replay.transfers().next_end_from(&self.spec.name));
             match transfer {
-                Some((end, vm)) => self.end_transfer(end, vm, Outcome::Moved),
-                None => self.sample(self.clock.now()),
+                _ if self.sample_at <= now => self.sample(now),
+                Some((end, vm)) if end <= now => self.end_transfer(now, vm, Outcome::Moved),
+                Some((end, _)) => tokio::select! {
+                    () = self.clock.sleep_until(Some(end.min(self.sample_at))) => {}
+                    () = rates_changed => {}
+                },
+                None => self.clock.sleep_until(Some(self.sample_at)).await,
             }
         }
     }

@@ -125,11 +125,10 @@ pub enum ToAgent {
         op: OpId,
         vm: VmId,
     },
-    /// The source is done: look whether the VM is here.
+    /// The VM has left its source: look whether the VM is here.
     Settle {
         op: OpId,
         guest: Guest,
-        outcome: Outcome,
     },
     /// The end of this agent's request: the VMs that now have a place elsewhere.
     Answer {

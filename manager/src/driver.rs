@@ -185,3 +185,105 @@ impl Driver {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    use ebb_core::message::ToManager;
+    use ebb_core::policy::Registry;
+    use ebb_core::{
+        Epoch, HostSpec, Limits, Mbps, Mhz, Mib, PowerCurve, Refusal, Vm, Watts, manager,
+    };
+    use tokio_test::{assert_err, assert_pending, assert_ready, assert_ready_ok, task};
+
+    use super::*;
+
+    fn driver() -> (Driver, Handle, Arc<ebb_clock::Hands>) {
+        let config = manager::Config {
+            epoch: Epoch(1),
+            seed: 1,
+            limits: Limits::default(),
+            review_period: Duration::from_secs(300),
+            reply_timeout: Duration::from_secs(1),
+        };
+        let policy = Registry::default().choose("ecocloud").unwrap().build();
+        let (clock, hands) = Clock::manual(Duration::from_millis(1));
+        let (driver, handle) =
+            Driver::new(Manager::new(Time::ZERO, config, policy), clock, "ecocloud".into());
+        (driver, handle, hands)
+    }
+
+    fn spec() -> HostSpec {
+        HostSpec {
+            name: "host".into(),
+            cores: 4,
+            core_mhz: Mhz(1000.0),
+            memory: Mib(1000.0),
+            network: Mbps(1000.0),
+            power: PowerCurve::new(&[100.0, 200.0]).unwrap(),
+            sleep_power: Watts(0.0),
+            boot: Duration::ZERO,
+        }
+    }
+
+    fn join(driver: &mut Driver, queue_max: usize) -> mpsc::Receiver<v1::ToAgent> {
+        let (outbound, queue) = mpsc::channel(queue_max);
+        let (session, _) = driver.attach(Time::ZERO, spec(), outbound).unwrap();
+        driver.receive(Time::ZERO, session, vec![ToManager::Hello(Box::default())]);
+        queue
+    }
+
+    fn place(driver: &mut Driver, id: u64) {
+        let vm = Vm {
+            id: VmId(id),
+            name: format!("vm-{id}").into(),
+            cores: 1,
+            cpu: Mhz(1.0),
+            memory: Mib(1.0),
+        };
+        driver.manager.place(Time::ZERO, Arc::new(vm)).unwrap();
+        driver.perform_effects(Time::ZERO);
+    }
+
+    #[test]
+    fn a_full_inbox_makes_callers_wait_until_the_driver_catches_up() {
+        let (driver, handle, _) = driver();
+        (0..INBOX_MAX).for_each(|_| assert_ready_ok!(task::spawn(handle.tell(|_, _| {})).poll()));
+        let mut call = task::spawn(handle.tell(|_, _| {}));
+        assert_pending!(call.poll());
+        let mut running = task::spawn(driver.run());
+        assert_pending!(running.poll());
+        assert_ready_ok!(call.poll());
+    }
+
+    #[test]
+    fn a_silent_agent_delays_a_verdict_only_until_the_deadline() {
+        let (mut driver, handle, hands) = driver();
+        let _unread = join(&mut driver, 10);
+        place(&mut driver, 1);
+        let mut verdict = task::spawn(driver.watch(VmId(1)));
+        let mut running = task::spawn(driver.run());
+        assert_pending!(running.poll());
+        assert_pending!(verdict.poll());
+
+        hands.advance_to(Time(1000));
+        assert_pending!(running.poll());
+        assert_ready_ok!(verdict.poll());
+        let mut state = task::spawn(handle.ask(|driver, _| driver.manager.vm(VmId(1)).unwrap().1));
+        assert_pending!(state.poll());
+        assert_pending!(running.poll());
+        assert_eq!(assert_ready!(state.poll()).unwrap(), VmState::Waiting(Some(Refusal::NoHost)));
+    }
+
+    #[test]
+    fn an_agent_that_never_reads_is_dropped_when_its_queue_fills() {
+        let (mut driver, ..) = driver();
+        let _unread = join(&mut driver, 2);
+        assert_err!(driver.attach(Time::ZERO, spec(), mpsc::channel(1).0), "the name is in use");
+        (1..=3).for_each(|id| place(&mut driver, id));
+        assert_eq!(driver.manager.cluster().hosts()[0].state, HostState::Unreachable);
+        assert!(driver.connections.is_empty());
+    }
+}

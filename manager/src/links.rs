@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::driver::{Connection, Driver, Handle};
 
 /// An agent that is this far behind is dropped, and catches up by reconnecting.
-pub(crate) const QUEUE_MAX: usize = 4096;
+const QUEUE_MAX: usize = 4096;
 const HOSTS_MAX: usize = 100_000;
 
 pub(crate) struct Links(pub Handle);

@@ -33,11 +33,9 @@ impl Wire for ToAgent {
                 target_network_mbps: target.network.0,
             }),
             Self::Inspect { op, vm } => Kind::Inspect(Inspect { op: Some(op.encode()), vm: vm.0 }),
-            Self::Settle { op, guest, outcome } => Kind::Settle(Settle {
-                op: Some(op.encode()),
-                guest: Some(guest.encode()),
-                outcome: outcome.encode(),
-            }),
+            Self::Settle { op, guest } => {
+                Kind::Settle(Settle { op: Some(op.encode()), guest: Some(guest.encode()) })
+            }
             Self::Answer { granted } => Kind::Answer(Answer { granted: granted.encode() }),
             Self::Keep { vm } => Kind::Keep(vm.0),
             Self::Stop { vm } => Kind::Stop(vm.0),
@@ -68,11 +66,7 @@ impl Wire for ToAgent {
                 }
             }
             Kind::Inspect(m) => Self::Inspect { op: required(m.op)?, vm: VmId(m.vm) },
-            Kind::Settle(m) => Self::Settle {
-                op: required(m.op)?,
-                guest: required(m.guest)?,
-                outcome: Wire::decode(m.outcome)?,
-            },
+            Kind::Settle(m) => Self::Settle { op: required(m.op)?, guest: required(m.guest)? },
             Kind::Answer(m) => Self::Answer { granted: Wire::decode(m.granted)? },
             Kind::Keep(vm) => Self::Keep { vm: VmId(vm) },
             Kind::Stop(vm) => Self::Stop { vm: VmId(vm) },

@@ -400,7 +400,7 @@ impl<'a> Cluster<'a> {
                     (self.scenario.trace.vm(vm).vm.memory, self.scenario.fleet.host(host).network);
                 self.transfers.begin(self.now, vm, memory, (host, link), (to, target.network));
             }
-            Command::Receive { vm, .. } => {
+            Command::Receive(vm) => {
                 self.tell_agent(
                     host,
                     HostEvent::Arrived {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Agent, Command, Effect};
-use crate::message::{Bid, Expected, Offer, Outcome, Step, ToManager};
+use crate::message::{Bid, Expected, Offer, Step, ToManager};
 use crate::policy::Chance;
 use crate::{Guest, OpId, Role, Time, VmId, random};
 
@@ -77,21 +77,15 @@ impl Agent {
         });
     }
 
-    pub(super) fn settle(
-        &mut self,
-        op: OpId,
-        guest: &Guest,
-        outcome: Outcome,
-        out: &mut Vec<Effect>,
-    ) {
+    pub(super) fn settle(&mut self, op: OpId, guest: &Guest, out: &mut Vec<Effect>) {
         let Some(Hold::Transfer { looking, .. }) = self.reservation(op).map(|held| &mut held.hold)
         else {
             return out.push(ack(op, Step::Settled, self.runs(guest.id())));
         };
         if !std::mem::replace(looking, true) {
             self.roster.insert(guest.clone(), Role::Inbound, Time::ZERO);
-            let sent = outcome == Outcome::Moved;
-            out.push(Effect::Host(Command::Receive { vm: guest.vm.clone(), sent }));
+
+            out.push(Effect::Host(Command::Receive(guest.vm.clone())));
         }
     }
 

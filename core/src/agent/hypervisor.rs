@@ -13,11 +13,8 @@ pub enum Command {
         vm: VmId,
         target: Peer,
     },
-    /// Look whether a migrated VM runs here. `sent` says that its source saw it leave.
-    Receive {
-        vm: Arc<Vm>,
-        sent: bool,
-    },
+    /// Look whether a VM that has left its source runs here.
+    Receive(Arc<Vm>),
     PowerOff,
 }
 

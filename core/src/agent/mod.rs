@@ -144,7 +144,7 @@ impl Agent {
             ToAgent::Release { op } => self.release(*op),
             ToAgent::Start { op, guest } => self.start(*op, guest, out),
             ToAgent::Prepare(expected) => self.prepare(expected, out),
-            ToAgent::Settle { op, guest, outcome } => self.settle(*op, guest, *outcome, out),
+            ToAgent::Settle { op, guest } => self.settle(*op, guest, out),
             ToAgent::Migrate { op, vm, target } => self.migrate(*op, *vm, target, out),
             ToAgent::Inspect { op, vm } => self.inspect(*op, *vm, out),
             ToAgent::Answer { granted } => self.answered(now, granted, out),

@@ -27,18 +27,18 @@ pub(super) enum Stage {
     Queued,
     Preparing,
     Transferring,
-    Settling(Outcome),
+    Settling,
     Starting,
 }
 
 impl Move {
     /// From here on only the hosts can say how it ends.
     pub fn has_begun(&self) -> bool {
-        matches!(self.stage, Stage::Transferring | Stage::Settling(_) | Stage::Starting)
+        matches!(self.stage, Stage::Transferring | Stage::Settling | Stage::Starting)
     }
 
     fn holds_slot(&self) -> bool {
-        matches!(self.stage, Stage::Preparing | Stage::Transferring | Stage::Settling(_))
+        matches!(self.stage, Stage::Preparing | Stage::Transferring | Stage::Settling)
     }
 
     pub fn involves(&self, host: HostId) -> bool {
@@ -259,14 +259,14 @@ impl Manager {
         if let Some(latest) = latest.filter(|latest| latest.id() == vm) {
             step.guest = *latest;
         }
-        self.enter(op, Stage::Settling(outcome));
+        self.enter(op, Stage::Settling);
         self.vms[&vm].host = None;
         self.cluster.update(from, |host| host.roster.remove(vm));
         self.ask(op);
     }
 
     pub(super) fn settled(&mut self, op: OpId, running: bool) {
-        if !matches!(self.moves[&op].stage, Stage::Settling(_) | Stage::Starting) {
+        if !matches!(self.moves[&op].stage, Stage::Settling | Stage::Starting) {
             return;
         }
         if !running {
@@ -307,12 +307,16 @@ impl Manager {
         let Move { guest, source, target, stage, .. } = &self.moves[&op];
         let (to, message) = match (*stage, *source) {
             (Stage::Starting, _) => (*target, ToAgent::Start { op, guest: guest.clone() }),
+            // A host that has slept since holds no VM, and remembers none.
+            (Stage::Transferring, Some(source))
+                if self.cluster.host(source).state == HostState::Asleep =>
+            {
+                return self.migrated(source, op, guest.id(), Outcome::Unknown, None);
+            }
             (Stage::Transferring, Some(source)) => {
                 (source, ToAgent::Inspect { op, vm: guest.id() })
             }
-            (Stage::Settling(outcome), _) => {
-                (*target, ToAgent::Settle { op, guest: guest.clone(), outcome })
-            }
+            (Stage::Settling, _) => (*target, ToAgent::Settle { op, guest: guest.clone() }),
             _ => return,
         };
         self.send(to, message);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::moves::Move;
 use super::{Manager, Record};
 use crate::message::ToAgent;
 use crate::{Guest, HostId, OpId, Refusal, Time, Vm, VmId};
@@ -97,7 +98,7 @@ impl Manager {
 
     fn state_of(&self, record: &VmRecord) -> VmState {
         match (record.host, record.op.and_then(|op| self.moves.get(&op))) {
-            (Some(from), Some(step)) if step.has_begun() => {
+            (_, Some(step @ &Move { source: Some(from), .. })) if step.has_begun() => {
                 VmState::Migrating { from, to: step.target }
             }
             (Some(host), _) => VmState::Running(host),

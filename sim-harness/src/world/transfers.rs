@@ -55,6 +55,15 @@ impl<H: Clone + Eq + Hash> Transfers<H> {
         self.by_end.first().copied()
     }
 
+    /// The same, among the transfers that leave one host.
+    pub fn next_end_from(&self, host: &H) -> Option<(Time, VmId)> {
+        let on_link = self.links.get(host)?.1.iter().map(|vm| (&self.active[vm], *vm));
+        on_link
+            .filter(|(transfer, _)| transfer.from == *host)
+            .map(|(transfer, vm)| (transfer.ends_at, vm))
+            .min()
+    }
+
     /// Ends or aborts a transfer.
     pub fn remove(&mut self, now: Time, vm: VmId) -> Option<Transfer<H>> {
         let transfer = self.active.remove(&vm)?;

@@ -1,0 +1,204 @@
+//! `ebb manager` and `ebb agent` as real processes on loopback.
+
+mod common;
+
+use std::fs::File;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use common::*;
+use serde_json::Value;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
+use tonic_reflection::pb::v1::{
+    ServerReflectionRequest, server_reflection_request::MessageRequest,
+};
+
+/// Killed when dropped.
+struct Daemon(Child);
+
+impl Daemon {
+    fn start(scratch: &Scratch, log: &str, arguments: &str) -> Self {
+        Self(
+            scratch
+                .command(arguments)
+                .stderr(File::create(scratch.path(log)).unwrap())
+                .spawn()
+                .unwrap(),
+        )
+    }
+
+    fn exits_cleanly_on_sigterm(mut self) -> bool {
+        Command::new("sh").args(["-c", &format!("kill -TERM {}", self.0.id())]).status().unwrap();
+        eventually("the daemon exits", || self.0.try_wait().unwrap()).success()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        match check() {
+            Some(value) => return value,
+            None if Instant::now() > deadline => panic!("gave up waiting until {what}"),
+            None => std::thread::sleep(Duration::from_millis(50)),
+        }
+    }
+}
+
+struct Live {
+    scratch: Scratch,
+    address: String,
+}
+
+impl Live {
+    fn new() -> Self {
+        let scratch = Scratch::new();
+        scratch.write("fleet.toml", fleet_text(3, "spare_hosts = 0\nvm_rest = \"0s\""));
+        Self { scratch, address: "127.0.0.1:0".into() }
+    }
+
+    /// The first takes a free port, and later ones the same.
+    fn manager(&mut self) -> Daemon {
+        let arguments = format!(
+            "manager --listen {} --fleet fleet.toml --policy ecocloud --speed 600",
+            self.address
+        );
+        let daemon = Daemon::start(&self.scratch, "manager.log", &arguments);
+        let address = || {
+            Some(
+                self.scratch
+                    .read("manager.log")
+                    .split_once("listening on ")?
+                    .1
+                    .split_once(' ')?
+                    .0
+                    .to_owned(),
+            )
+        };
+        self.address = eventually("the manager listens", address);
+        daemon
+    }
+
+    fn agent(&self, name: &str, arguments: &str) -> Daemon {
+        Daemon::start(
+            &self.scratch,
+            name,
+            &format!(
+                "agent --manager {} --fleet fleet.toml --name {name} {arguments}",
+                self.address
+            ),
+        )
+    }
+
+    fn ask(&self, command: &str) -> Value {
+        self.scratch.json(&format!("{command} --manager {}", self.address))
+    }
+
+    fn await_status(&self, expected: &[(&str, u64)]) {
+        let holds = |status: Value| expected.iter().all(|&(key, value)| status[key] == value);
+        eventually(&format!("the status has {expected:?}"), || {
+            holds(self.ask("status")).then_some(())
+        });
+    }
+}
+
+#[test]
+fn a_cluster_gathers_sleeps_wakes_and_outlives_its_manager() {
+    let mut live = Live::new();
+    let rows = "time,vm,cpu_mhz,cpu_size_mhz,memory_size_mib\n0,a,2000,2500,1000\n0,b,2000,2500,1000\n0,c,2000,2500,1000\n";
+    live.scratch.write("trace.csv", rows);
+    let manager = live.manager();
+    let agents = ["h-1", "h-2", "h-3"].map(|name| live.agent(name, "--trace trace.csv"));
+    live.await_status(&[("vms", 3), ("hosts_awake", 1), ("hosts_asleep", 2)]);
+
+    assert_eq!(live.ask("place big --memory 8000MiB")["state"], "starting");
+    assert_eq!(
+        live.ask("place huge --memory 1TiB")["reason"],
+        "no available host has enough free RAM"
+    );
+    live.scratch.refuses(
+        &format!("place big --memory 1GiB --manager {}", live.address),
+        &["exists already"],
+    );
+    live.ask("stop huge");
+    eventually("the new VM runs", || {
+        (live.ask("place big --memory 8000MiB")["state"] == "running").then_some(())
+    });
+    let hosts = live.scratch.run(&format!("hosts --manager {}", live.address), 0).0;
+    assert_eq!(
+        (hosts.matches("awake").count(), hosts.matches("asleep").count()),
+        (2, 1),
+        "{hosts}"
+    );
+
+    let places = |live: &Live| {
+        live.ask("vms")["vms"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|vm| format!("{} {}", vm["name"], vm["host"]))
+            .collect::<Vec<_>>()
+    };
+    let before = places(&live);
+    drop(manager);
+    let manager = live.manager();
+    live.await_status(&[("vms", 4), ("hosts_awake", 2), ("hosts_asleep", 1)]);
+    assert_eq!(places(&live), before);
+
+    live.ask("stop big");
+    live.await_status(&[("vms", 3), ("hosts_asleep", 2)]);
+    assert!(manager.exits_cleanly_on_sigterm());
+    assert!(agents.into_iter().all(Daemon::exits_cleanly_on_sigterm));
+}
+
+#[test]
+fn a_lost_hosts_vm_is_never_started_elsewhere() {
+    let mut live = Live::new();
+    let _manager = live.manager();
+    assert_eq!(live.ask("place web")["reason"], "no host is available");
+    let agent = live.agent("h-1", "");
+    live.await_status(&[("vms", 1), ("vms_waiting", 0)]);
+    eventually("the VM runs", || (live.ask("place web")["state"] == "running").then_some(()));
+    drop(agent);
+    let _other = live.agent("h-2", "");
+    live.await_status(&[("hosts_unreachable", 1), ("hosts_asleep", 1)]);
+    let vm = live.ask("place web");
+    assert_eq!((vm["state"].as_str(), vm["host"].as_str()), (Some("unreachable"), Some("h-1")));
+}
+
+#[tokio::test]
+async fn the_manager_serves_health_and_reflection() {
+    let mut live = Live::new();
+    let _manager = live.manager();
+    let channel = ebb_agent::endpoint(&live.address).unwrap().connect().await.unwrap();
+    let health = HealthClient::new(channel.clone())
+        .check(HealthCheckRequest { service: "ebb.v1.Cluster".into() })
+        .await;
+    assert_eq!(health.unwrap().into_inner().status(), ServingStatus::Serving);
+
+    let request = ServerReflectionRequest {
+        host: String::new(),
+        message_request: Some(MessageRequest::ListServices(String::new())),
+    };
+    let replies = ServerReflectionClient::new(channel)
+        .server_reflection_info(tokio_stream::once(request))
+        .await;
+    let services = format!("{:?}", replies.unwrap().into_inner().message().await.unwrap());
+    assert!(
+        services.contains("ebb.v1.Cluster") && services.contains("ebb.v1.AgentLink"),
+        "{services}"
+    );
+}
+
+#[test]
+fn the_manager_listens_on_loopback_only() {
+    Scratch::new().refuses("manager --listen 0.0.0.0:0", &["loopback only"]);
+}
