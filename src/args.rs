@@ -1,12 +1,14 @@
 //! Options that several commands share.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ebb_core::{Mhz, Mib};
 use ebb_sim::trace::{Format, ReadOptions, Sizes};
-use ebb_sim::{Fleet, InputError, Settings, Trace, quantity};
+use ebb_sim::{Fleet, InputError, Model, Settings, Trace, quantity};
 
+use crate::exit::BadInput;
 use crate::output;
 
 #[derive(clap::Args)]
@@ -30,7 +32,24 @@ pub struct Reading {
 }
 
 impl Reading {
+    /// Also shows what was assumed in reading them, once each.
+    pub fn read_all(&self, paths: &[PathBuf]) -> Result<Vec<Trace>, InputError> {
+        let traces: Vec<Trace> =
+            paths.iter().map(|path| self.read_quietly(path)).collect::<Result<_, _>>()?;
+        traces
+            .iter()
+            .flat_map(|trace| &trace.notes)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .for_each(output::note);
+        Ok(traces)
+    }
+
     pub fn read(&self, path: &Path) -> Result<Trace, InputError> {
+        self.read_quietly(path).inspect(|trace| trace.notes.iter().for_each(output::note))
+    }
+
+    fn read_quietly(&self, path: &Path) -> Result<Trace, InputError> {
         let sizes = Sizes {
             cores: self.vm_cores.clone(),
             core_mhz: self.vm_mhz.iter().copied().map(Mhz).collect(),
@@ -49,7 +68,7 @@ enum Switch {
 /// The options of every replay.
 #[derive(clap::Args)]
 pub struct Replay {
-    /// A TOML file of hosts [default: sized to the trace's peak]
+    /// A TOML file of hosts, or `planetlab` for the literature's 800 [default: sized to the trace's peak]
     #[arg(long, value_name = "FILE")]
     pub fleet: Option<PathBuf>,
     /// Seeds every random draw
@@ -72,7 +91,10 @@ impl Replay {
         Settings { seed: self.seed, warmup: self.warmup, limits, ..Settings::default() }
     }
 
-    pub fn fleet(&self, trace: &Trace) -> Result<Fleet, InputError> {
+    pub fn fleet(&self, trace: &Trace, model: Model) -> Result<Fleet, InputError> {
+        if model == Model::CloudSim {
+            return Ok(Fleet::planetlab());
+        }
         let Some(path) = &self.fleet else {
             let fleet = Fleet::sized_for(trace);
             let (count, host) = (fleet.hosts().len(), &fleet.hosts()[0]);
@@ -84,6 +106,29 @@ impl Replay {
             return Ok(fleet);
         };
         Fleet::read(path)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ModelChoice {
+    /// ebb, or cloudsim for CloudSim 3.0.3's accounting with its faults
+    #[arg(long, default_value = "ebb", value_parser = |name: &str| name.parse::<Model>().map_err(|_| "the models are ebb and cloudsim"))]
+    model: Model,
+}
+
+impl ModelChoice {
+    /// The model, unless an option was given that it would ignore.
+    pub fn checked(&self, replay: &Replay, events: bool) -> Result<Model, BadInput> {
+        let ignored = [
+            (replay.fleet.is_some(), "--fleet: it has its own 800 hosts"),
+            (!replay.warmup.is_zero(), "--warmup: it counts the whole run"),
+            (matches!(replay.limits, Some(Switch::On)), "--limits on: it has none"),
+            (events, "--events: its figures cannot be recomputed from events"),
+        ];
+        match ignored.into_iter().find(|(given, _)| *given && self.model == Model::CloudSim) {
+            Some((_, option)) => Err(BadInput(format!("the CloudSim model takes no {option}"))),
+            None => Ok(self.model),
+        }
     }
 }
 

@@ -9,9 +9,8 @@ mod summary;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{agent, client, demo, manager, sim};
-pub use ebb_core::policy;
-use policy::Registry;
+use commands::{agent, client, compare, demo, experiment, manager, policies, sim};
+use ebb_core::policy::Registry;
 
 #[derive(Parser)]
 #[command(name = "ebb", version, about, max_term_width = 100)]
@@ -26,6 +25,12 @@ enum Command {
     Demo(demo::Args),
     /// Replay a trace in virtual time, and report the energy saved
     Sim(sim::Args),
+    /// Replay many policies, traces and seeds, and compare them
+    Compare(compare::Args),
+    /// Run a published experiment, and show our result beside the paper's
+    Experiment(experiment::Args),
+    /// List the policies and their settings
+    Policies(policies::Args),
     /// Run the manager
     Manager(manager::Args),
     /// Run the agent of one simulated host
@@ -47,6 +52,9 @@ pub fn main(registry: Registry) -> ExitCode {
     exit::report(match Cli::parse().command {
         Command::Demo(args) => demo::run(&args, &registry),
         Command::Sim(args) => sim::run(&args, &registry),
+        Command::Compare(args) => compare::run(&args, &registry),
+        Command::Experiment(args) => experiment::run(&args),
+        Command::Policies(args) => policies::run(&args, &registry),
         Command::Manager(args) => manager::run(&args, &registry),
         Command::Agent(args) => agent::run(&args, registry),
         Command::Status(connection) => client::status(&connection),

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    ebb::main(ebb::policy::Registry::default())
+    ebb::main(ebb_core::policy::Registry::default())
 }

@@ -2,56 +2,31 @@
 
 use std::fmt;
 
-use ebb_sim::{Fleet, Results, Run, Scenario};
+use ebb_sim::{Fleet, Job, Record, Results, Run};
 use serde::Serialize;
 
 use crate::output;
 
 #[derive(Serialize)]
 pub struct Summary<'a> {
-    trace: &'a str,
-    policy: String,
-    seed: u64,
-    model: &'static str,
-    limits: &'static str,
-    warmup_s: f64,
     #[serde(flatten)]
-    results: &'a Results,
-    baseline_kwh: f64,
-    baseline_overload_pct: f64,
-    saving_pct: f64,
-    energy_basis: &'static str,
-    waiting: Vec<Waiting<'a>>,
+    record: Record,
+    waiting: Vec<Waiting>,
     fleet: &'a Fleet,
     #[serde(skip)]
-    baseline: &'a Results,
+    baseline: Results,
 }
 
 #[derive(Serialize)]
-struct Waiting<'a> {
-    vm: &'a str,
-    reason: &'a str,
+struct Waiting {
+    vm: String,
+    reason: String,
 }
 
 impl<'a> Summary<'a> {
-    pub fn new(scenario: &Scenario<'a>, run: &'a Run, baseline: &'a Results) -> Self {
-        Self {
-            trace: &scenario.trace.name,
-            policy: scenario.policy.to_string(),
-            seed: scenario.settings.seed,
-            model: "ebb",
-            limits: if scenario.is_limited() { "on" } else { "off" },
-            warmup_s: scenario.settings.warmup.as_secs_f64(),
-            results: &run.results,
-            baseline_kwh: baseline.energy_kwh,
-            baseline_overload_pct: baseline.overload_pct,
-            saving_pct: 100.0
-                * (1.0 - run.results.energy_kwh / baseline.energy_kwh.max(f64::MIN_POSITIVE)),
-            energy_basis: "modelled",
-            waiting: run.waiting.iter().map(|(vm, reason)| Waiting { vm, reason }).collect(),
-            fleet: scenario.fleet,
-            baseline,
-        }
+    pub fn new(job: &Job<'a>, run: Run, baseline: Results) -> Self {
+        let waiting = run.waiting.into_iter().map(|(vm, reason)| Waiting { vm, reason }).collect();
+        Self { record: job.record(run.results, &baseline), waiting, fleet: job.fleet, baseline }
     }
 
     pub fn print(&self, json: bool) -> anyhow::Result<()> {
@@ -61,14 +36,16 @@ impl<'a> Summary<'a> {
 
 impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { trace, policy, seed, limits, results, baseline, .. } = self;
+        let Record { trace, policy, seed, limits, results, warmup_s, saving_pct, .. } =
+            &self.record;
+        let baseline = &self.baseline;
         write!(
             f,
             "{trace}: {} VMs on {} hosts, {:.1} h",
             results.vms, results.hosts, results.hours
         )?;
-        if self.warmup_s > 0.0 {
-            write!(f, " after a warm-up of {:.1} h", self.warmup_s / 3600.0)?;
+        if *warmup_s > 0.0 {
+            write!(f, " after a warm-up of {:.1} h", warmup_s / 3600.0)?;
         }
         writeln!(f, "; seed {seed}, limits {limits}\n")?;
 
@@ -91,6 +68,13 @@ impl fmt::Display for Summary<'_> {
             row("Hosts put to sleep", 0, |r| r.sleeps as f64),
             row("Hosts woken", 0, |r| r.wakes as f64),
         ];
+        let literature = [
+            row("SLATAH, %", 3, |r| r.slatah_pct),
+            row("PDM, %", 4, |r| r.pdm_pct),
+            row("SLAV, %", 6, |r| r.slav_pct),
+        ];
+        let rows =
+            rows.into_iter().chain(literature.into_iter().filter(|_| results.cloudsim.is_some()));
         writeln!(f, "{}\n", output::table(&["", policy, "none"], rows, 1))?;
 
         if let Some(Waiting { vm, reason }) = self.waiting.first() {
@@ -100,16 +84,22 @@ impl fmt::Display for Summary<'_> {
                 self.waiting.len()
             )?;
         }
-        let (saved, share) = (baseline.energy_kwh - results.energy_kwh, self.saving_pct.abs());
-        match saved >= 0.0 {
-            true => {
-                write!(f, "Saving: {share:.1}% ({saved:.2} kWh) against keeping every host awake.")?
+        let (saved, share) = (baseline.energy_kwh - results.energy_kwh, saving_pct.abs());
+        let against = match results.cloudsim {
+            Some(extras) => {
+                let deleted = extras.vms_deleted;
+                writeln!(
+                    f,
+                    "The CloudSim model deleted {deleted} of {} VMs when they first went idle (see docs/cloudsim.md).",
+                    results.vms
+                )?;
+                "CloudSim's static placement"
             }
-            false => write!(
-                f,
-                "No saving: {share:.1}% ({:.2} kWh) more than keeping every host awake.",
-                -saved
-            )?,
+            None => "keeping every host awake",
+        };
+        match saved >= 0.0 {
+            true => write!(f, "Saving: {share:.1}% ({saved:.2} kWh) against {against}.")?,
+            false => write!(f, "No saving: {share:.1}% ({:.2} kWh) more than {against}.", -saved)?,
         }
         write!(f, "\nEnergy is modelled from the hosts' power curves, not metered.")
     }

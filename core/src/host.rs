@@ -53,6 +53,13 @@ impl HostSpec {
         check_not_negative("sleep_watts", self.sleep_power.0)
     }
 
+    /// Whether the two differ in nothing but their names and boot times.
+    pub fn is_like(&self, other: &HostSpec) -> bool {
+        (self.cores, self.resources(), self.sleep_power)
+            == (other.cores, other.resources(), other.sleep_power)
+            && self.power == other.power
+    }
+
     pub fn cpu(&self) -> Mhz {
         self.core_mhz * f64::from(self.cores)
     }

@@ -49,6 +49,12 @@ pub struct Request {
     pub ceiling: Option<Ceiling>,
 }
 
+impl Request {
+    pub fn new(purpose: Purpose, vms: Vec<VmId>) -> Self {
+        Self { vms, purpose, ceiling: None }
+    }
+}
+
 /// A host's willingness to take a VM.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Bid {

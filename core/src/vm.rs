@@ -37,19 +37,29 @@ pub struct Guest {
     pub vm: Arc<Vm>,
     /// The latest sample or, until there is one, the VM's full size.
     pub demand: Resources,
+    pub samples: u32,
 }
 
 impl Guest {
     /// A VM that nobody has measured yet.
     pub fn new(vm: Arc<Vm>) -> Self {
-        Self { demand: Resources { cpu: vm.cpu, memory: vm.memory, network: Mbps(0.0) }, vm }
+        Self {
+            demand: Resources { cpu: vm.cpu, memory: vm.memory, network: Mbps(0.0) },
+            vm,
+            samples: 0,
+        }
     }
 
     pub fn id(&self) -> VmId {
         self.vm.id
     }
 
+    pub fn is_measured(&self) -> bool {
+        self.samples > 0
+    }
+
     pub(crate) fn record(&mut self, demand: Resources) {
+        self.samples = self.samples.saturating_add(1);
         self.demand = demand;
     }
 }

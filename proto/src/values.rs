@@ -207,11 +207,19 @@ impl Wire for Guest {
     type Form = v1::Guest;
 
     fn encode(&self) -> v1::Guest {
-        v1::Guest { vm: Some(self.vm.encode()), demand: Some(self.demand.encode()) }
+        v1::Guest {
+            vm: Some(self.vm.encode()),
+            demand: Some(self.demand.encode()),
+            samples: self.samples,
+        }
     }
 
     fn decode(form: v1::Guest) -> Result<Self, Malformed> {
-        Ok(Self { vm: Arc::new(required(form.vm)?), demand: required(form.demand)? })
+        Ok(Self {
+            vm: Arc::new(required(form.vm)?),
+            demand: required(form.demand)?,
+            samples: form.samples,
+        })
     }
 }
 

@@ -123,7 +123,11 @@ impl Group {
 }
 
 impl Fleet {
+    /// Reads a fleet file. The name `planetlab` stands for the built-in fleet, unless it is a file.
     pub fn read(path: &Path) -> Result<Self, InputError> {
+        if path == Path::new("planetlab") && !path.is_file() {
+            return Ok(Self::planetlab());
+        }
         input::with_text(path, |text| Self::parse(text, path))
     }
 
@@ -169,6 +173,12 @@ impl Fleet {
     fn of_group(group: Group) -> Self {
         let file = FleetFile { limits: None, hosts: vec![Spanned::new(0..0, group)] };
         Self::build(file).expect("the built-in server is valid")
+    }
+
+    /// The 800 hosts of the PlanetLab literature.
+    pub fn planetlab() -> Self {
+        Self::parse(include_str!("../fleets/planetlab.toml"), Path::new("planetlab"))
+            .expect("the built-in fleet is valid")
     }
 
     /// 64-core servers with 512 GiB.

@@ -17,10 +17,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod cloudsim;
 mod cluster;
+pub mod compare;
 mod events;
+pub mod experiment;
 mod fleet;
 mod input;
+mod job;
 pub mod quantity;
 mod results;
 mod scenario;
@@ -31,6 +35,7 @@ pub use cluster::{Cluster, Link, simulate};
 pub use events::{Event, EventKind, spreadsheet_text, write_events};
 pub use fleet::Fleet;
 pub use input::InputError;
+pub use job::{Contender, Job, JobError, Model, Record};
 pub use results::{Results, Run, Timeline};
 pub use scenario::{Placement, Scenario, ScenarioError, Settings};
 pub use trace::{Generator, Trace};

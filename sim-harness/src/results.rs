@@ -26,6 +26,8 @@ pub struct Results {
     pub mean_cpu_pct: f64,
     /// The time that VMs spent without a host.
     pub waiting_vm_hours: f64,
+    #[serde(flatten)]
+    pub cloudsim: Option<crate::cloudsim::Extras>,
 }
 
 /// A run step by step, warm-up included.

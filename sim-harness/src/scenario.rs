@@ -6,7 +6,7 @@ use ebb_core::policy::Choice;
 use ebb_core::{Capacity, HostId, Limits, Mhz, Mib, Time, Vm, VmId};
 use ordered_float::OrderedFloat;
 
-use crate::{Fleet, Results, Trace, Violation, simulate};
+use crate::{Fleet, Trace};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -19,6 +19,12 @@ pub struct Settings {
     pub events: bool,
     /// Keep each host's load in each step in the [`Timeline`](crate::Timeline).
     pub host_loads: bool,
+}
+
+impl Settings {
+    pub fn is_limited(&self, policy: &Choice) -> bool {
+        self.limits.unwrap_or(policy.definition().limited)
+    }
 }
 
 impl Default for Settings {
@@ -67,23 +73,12 @@ impl<'a> Scenario<'a> {
         Ok(Self { trace, fleet, policy, settings })
     }
 
-    pub fn is_limited(&self) -> bool {
-        self.settings.limits.unwrap_or(self.policy.definition().limited)
-    }
-
     pub fn limits(&self) -> Limits {
-        if self.is_limited() { self.fleet.limits } else { self.fleet.limits.lifted() }
-    }
-
-    /// Calls `work` while another thread replays this scenario under the policy `none`.
-    pub fn beside_baseline<T>(&self, work: impl FnOnce() -> T) -> (T, Result<Results, Violation>) {
-        let settings = Settings { events: false, host_loads: false, ..self.settings };
-        let baseline =
-            || Ok(simulate(&Scenario { policy: &Choice::baseline(), settings, ..*self })?.results);
-        std::thread::scope(|scope| {
-            let baseline = scope.spawn(baseline);
-            (work(), baseline.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        })
+        if self.settings.is_limited(self.policy) {
+            self.fleet.limits
+        } else {
+            self.fleet.limits.lifted()
+        }
     }
 
     pub fn first_placement(&self) -> Placement {

@@ -5,7 +5,7 @@ use ebb_core::HostId;
 use ebb_core::policy::Registry;
 use ebb_demo::Progress;
 use ebb_sim::world::Power;
-use ebb_sim::{Fleet, Generator, Scenario};
+use ebb_sim::{Contender, Fleet, Generator, Job, Model, Scenario};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::args::{Reading, Replay, positive};
@@ -41,20 +41,25 @@ pub fn run(args: &Args, registry: &Registry) -> anyhow::Result<()> {
         .trace
         .as_ref()
         .map_or_else(|| Ok(Generator::default().generate()), |path| args.reading.read(path))?;
-    trace.notes.iter().for_each(output::note);
+
     let fleet = match (&args.trace, &args.replay.fleet) {
         (None, None) => Fleet::of_default_servers(DEFAULT_HOSTS),
-        _ => args.replay.fleet(&trace)?,
+        _ => args.replay.fleet(&trace, Model::Ebb)?,
     };
     let scenario = Scenario::new(&trace, &fleet, &policy, args.replay.settings())?;
     let speed = args.speed.unwrap_or(trace.end().as_secs() / 20.0);
 
     let screen = ProgressBar::no_length().with_style(ProgressStyle::with_template("{msg}")?);
     let show = |progress: Progress| show(&scenario, &screen, &progress);
-    let (run, baseline) =
-        scenario.beside_baseline(|| ebb_demo::run(scenario, registry, speed, show));
+    let run = ebb_demo::run(scenario, registry, speed, show);
     screen.finish_and_clear();
-    Summary::new(&scenario, &run?, &baseline?).print(args.replay.json)
+    let job = Job {
+        trace: &trace,
+        fleet: &fleet,
+        contender: &Contender::Ebb(policy.clone()),
+        settings: scenario.settings,
+    };
+    Summary::new(&job, run?, job.baseline()?).print(args.replay.json)
 }
 
 /// A line for each twenty-fourth of the trace and, on a terminal, a live map of the hosts.

@@ -161,7 +161,7 @@ impl EcoCloud {
             .or_else(|| residents.min_by_key(|guest| OrderedFloat(-share(guest))))?;
         let ceiling =
             Ceiling { resource, utilisation: RELIEF_CEILING_SHARE * utilisation[resource] };
-        Some(Request { vms: vec![guest.id()], purpose: Purpose::Relief, ceiling: Some(ceiling) })
+        Some(Request { ceiling: Some(ceiling), ..Request::new(Purpose::Relief, vec![guest.id()]) })
     }
 }
 
@@ -206,7 +206,7 @@ impl AgentPolicy for EcoCloud {
             return self.relief(host, stream);
         }
         let guest = host.roster.rested(host.now).choose(stream)?;
-        Some(Request { vms: vec![guest.id()], purpose: Purpose::Consolidation, ceiling: None })
+        Some(Request::new(Purpose::Consolidation, vec![guest.id()]))
     }
 
     fn is_too_full(&self, host: &Local) -> bool {

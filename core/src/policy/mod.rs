@@ -3,6 +3,7 @@
 //! A policy has a manager half and, if it is decentralized, an agent half. Neither can break a
 //! hard rule or a limit: the state machines check what they propose.
 
+pub mod central;
 pub mod ecocloud;
 mod none;
 mod registry;

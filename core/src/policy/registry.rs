@@ -2,10 +2,10 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::{Parameter, Params, Policy, PolicyError, ecocloud, none};
+use super::{Parameter, Params, Policy, PolicyError, central, ecocloud, none};
 
 /// A policy that can be asked for by name.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize)]
 pub struct Definition {
     pub name: &'static str,
     pub about: &'static str,
@@ -13,6 +13,7 @@ pub struct Definition {
     /// Whether the limits bind it on simulated hosts by default. Published policies run without.
     pub limited: bool,
     /// Called once for each run, and must give the same answer each time.
+    #[serde(skip)]
     pub build: fn(&Params) -> Result<Policy, PolicyError>,
 }
 
@@ -22,7 +23,8 @@ pub struct Registry(Vec<Definition>);
 
 impl Default for Registry {
     fn default() -> Self {
-        Self(vec![ecocloud::DEFINITION, none::DEFINITION])
+        let central = central::FAMILY.iter().map(|(_, definition)| *definition);
+        Self([ecocloud::DEFINITION].into_iter().chain(central).chain([none::DEFINITION]).collect())
     }
 }
 

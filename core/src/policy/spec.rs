@@ -7,7 +7,7 @@ use itertools::Itertools;
 use strum::VariantNames;
 
 /// A setting of a policy.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Parameter {
     pub key: &'static str,
     /// Empty if it depends on other settings, as `about` then explains.

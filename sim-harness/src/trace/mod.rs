@@ -147,8 +147,8 @@ impl Trace {
         &self.vms[id.0 as usize]
     }
 
-    /// The greatest total of CPU demand, of allocated RAM and of bandwidth demand in any step.
-    pub fn peak(&self) -> Resources {
+    /// Each step's total CPU demand, allocated RAM and bandwidth demand.
+    pub fn totals(&self) -> Vec<Resources> {
         let mut totals = vec![Resources::default(); self.steps];
         for entry in &self.vms {
             for step in entry.lives.iter().cloned().flatten() {
@@ -156,12 +156,17 @@ impl Trace {
                     Resources { memory: entry.vm.memory, ..entry.demand(step).unwrap_or_default() };
             }
         }
+        totals
+    }
+
+    /// The greatest of the [`Trace::totals`], for each resource.
+    pub fn peak(&self) -> Resources {
         let greatest = |a: Resources, b: Resources| Resources {
             cpu: a.cpu.max(b.cpu),
             memory: a.memory.max(b.memory),
             network: a.network.max(b.network),
         };
-        totals.into_iter().fold(Resources::default(), greatest)
+        self.totals().into_iter().fold(Resources::default(), greatest)
     }
 
     /// Every start after time 0 and every stop before the end, by step, stops first.

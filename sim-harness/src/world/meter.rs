@@ -2,6 +2,7 @@
 
 use ebb_core::{Mhz, Time, Watts};
 
+use super::Floor;
 use crate::{Fleet, Results};
 
 const JOULES_PER_KWH: f64 = 3.6e6;
@@ -31,8 +32,7 @@ pub(super) struct Demand {
 #[derive(Debug, Default)]
 pub(super) struct Meter {
     warmup_ends: Time,
-    /// Each group's MHz per watt at its best, and its total MHz, most efficient first.
-    efficiencies: Vec<(f64, Mhz)>,
+    floor: Floor,
     /// Since the last call to `take_joules`, warm-up or not.
     recent_joules: f64,
     joules: f64,
@@ -53,12 +53,7 @@ pub(super) struct Meter {
 
 impl Meter {
     pub fn new(fleet: &Fleet, warmup_ends: Time) -> Self {
-        let mut efficiencies: Vec<_> = fleet
-            .groups()
-            .map(|(spec, count)| (spec.best_efficiency(), spec.cpu() * count as f64))
-            .collect();
-        efficiencies.sort_by(|a, b| b.0.total_cmp(&a.0));
-        Self { warmup_ends, efficiencies, ..Self::default() }
+        Self { warmup_ends, floor: Floor::new(fleet), ..Self::default() }
     }
 
     pub fn counts(&self, time: Time) -> bool {
@@ -93,12 +88,7 @@ impl Meter {
             self.unserved_mhz += demand.waiting_cpu.0 * seconds;
             self.waiting_vms += demand.waiting_vms as f64 * seconds;
         }
-        let mut left = demand.cpu;
-        for &(efficiency, capacity) in &self.efficiencies {
-            let served = left.min(capacity);
-            self.floor_joules += served.0 / efficiency * seconds;
-            left -= served;
-        }
+        self.floor_joules += self.floor.power(demand.cpu).0 * seconds;
     }
 
     pub fn take_joules(&mut self) -> f64 {
@@ -131,6 +121,7 @@ impl Meter {
             mean_awake_hosts: ratio(self.awake_hosts, seconds),
             mean_cpu_pct: 100.0 * ratio(self.utilisation, self.hosts_with_vms),
             waiting_vm_hours: self.waiting_vms / 3600.0,
+            cloudsim: None,
         }
     }
 }

@@ -1,0 +1,171 @@
+//! The report's charts, as SVG. They hold numbers and our own words only, never a user's text.
+
+use std::error::Error;
+use std::io;
+use std::ops::Range;
+
+use plotters::coord::types::RangedCoordf64;
+use plotters::prelude::*;
+
+use super::Estimate;
+use super::heat_map::HeatMap;
+
+const WIDTH: u32 = 920;
+const FONT: (&str, i32) = ("sans-serif", 16);
+const PALETTE: [u32; 10] = [
+    0x1f6fb2, 0xe07b00, 0x2a9134, 0xc8323c, 0x8055b5, 0x80513f, 0xd156a8, 0x666666, 0x9a9a12,
+    0x0fa3b1,
+];
+
+type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
+type Drawn = Result<(), Box<dyn Error>>;
+
+pub(super) fn colour(index: usize) -> RGBColor {
+    let [_, red, green, blue] = PALETTE[index % PALETTE.len()].to_be_bytes();
+    RGBColor(red, green, blue)
+}
+
+/// A title and a range.
+struct Axis<'a>(&'a str, Range<f64>);
+
+fn short(number: &f64) -> String {
+    ((number * 1e6).round() / 1e6 + 0.0).to_string()
+}
+
+/// With `counted`, the x axis is labelled at each whole number from 1.
+fn draw(
+    height: u32,
+    x: Axis,
+    y: Axis,
+    counted: bool,
+    series: impl FnOnce(&mut Chart) -> Drawn,
+) -> io::Result<String> {
+    let mut svg = String::new();
+    let drawn = (|| -> Drawn {
+        let area = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
+        let labels = if counted { (x.1.end as usize + 1).min(30) } else { 13 };
+        let mut chart = ChartBuilder::on(&area)
+            .margin(14)
+            .x_label_area_size(44)
+            .y_label_area_size(66)
+            .build_cartesian_2d(x.1, y.1)?;
+        let x_label = |number: &f64| {
+            if counted && (number - number.round()).abs() > 1e-6 {
+                String::new()
+            } else {
+                short(number)
+            }
+        };
+        let mut mesh = chart.configure_mesh();
+        mesh.x_desc(x.0)
+            .y_desc(y.0)
+            .label_style(FONT)
+            .x_labels(labels)
+            .y_labels(7)
+            .x_label_formatter(&x_label)
+            .y_label_formatter(&short);
+        mesh.max_light_lines(0).bold_line_style(BLACK.mix(0.08)).draw()?;
+        series(&mut chart)?;
+        Ok(area.present()?)
+    })();
+    drawn.map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(svg)
+}
+
+fn bounds(estimate: &Estimate) -> [f64; 2] {
+    [-1.0, 1.0].map(|side| (estimate.mean + side * estimate.ci95.unwrap_or(0.0)).max(0.0))
+}
+
+fn up_to(values: impl Iterator<Item = f64>) -> Range<f64> {
+    0.0..Some(values.fold(0.0, f64::max) * 1.08).filter(|&top| top > 0.0).unwrap_or(1.0)
+}
+
+/// One policy in a chart: its number in the table, and its colour.
+#[derive(Clone, Copy)]
+pub(super) struct Mark {
+    pub number: usize,
+    pub colour: RGBColor,
+}
+
+pub(super) fn energy_against_overload(points: &[(Mark, Estimate, Estimate)]) -> io::Result<String> {
+    let energies = || points.iter().map(|(_, _, energy)| energy.mean);
+    let (low, high) = (energies().fold(f64::MAX, f64::min), energies().fold(0.0, f64::max));
+    let margin = ((high - low) * 0.1).max(high * 0.02).max(1e-3);
+    let x = Axis(
+        "Overload, % of host time",
+        up_to(points.iter().map(|(_, overload, _)| bounds(overload)[1])),
+    );
+    draw(440, x, Axis("Energy, kWh", (low - margin).max(0.0)..high + margin), false, |chart| {
+        for (mark, overload, energy) in points {
+            let (at, faint) = ((overload.mean, energy.mean), mark.colour.mix(0.3));
+            chart.draw_series(LineSeries::new(bounds(overload).map(|x| (x, at.1)), faint))?;
+            chart.draw_series(LineSeries::new(bounds(energy).map(|y| (at.0, y)), faint))?;
+            let label =
+                Text::new(mark.number.to_string(), (7, -15), FONT.into_font().color(&mark.colour));
+            chart.draw_series([EmptyElement::at(at)
+                + Circle::new((0, 0), 5, mark.colour.filled())
+                + label])?;
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn bars(title: &str, bars: &[(Mark, Estimate)]) -> io::Result<String> {
+    let last = bars.iter().map(|(mark, _)| mark.number).max().unwrap_or(1) as f64;
+    let y = Axis(title, up_to(bars.iter().map(|(_, estimate)| bounds(estimate)[1])));
+    draw(280, Axis("Policy, by its number in the table", 0.4..last + 0.6), y, true, |chart| {
+        for (mark, estimate) in bars {
+            let x = mark.number as f64;
+            chart.draw_series([Rectangle::new(
+                [(x - 0.35, 0.0), (x + 0.35, estimate.mean)],
+                mark.colour.filled(),
+            )])?;
+            chart.draw_series(LineSeries::new(bounds(estimate).map(|y| (x, y)), BLACK))?;
+        }
+        Ok(())
+    })
+}
+
+/// `top` sets the scale. A line above it runs along the upper edge.
+pub(super) fn over_time(
+    title: &str,
+    hours: f64,
+    top: f64,
+    lines: &[(Mark, Vec<f64>)],
+) -> io::Result<String> {
+    draw(300, Axis("Hours", 0.0..hours), Axis(title, up_to([top].into_iter())), false, |chart| {
+        for (mark, values) in lines {
+            // More points than pixels would only swell the page.
+            let group = values.len().div_ceil(WIDTH as usize).max(1);
+            let point = |(index, chunk): (usize, &[f64])| {
+                let hour = hours * (index * group + chunk.len()) as f64 / values.len() as f64;
+                (hour, chunk.iter().sum::<f64>() / chunk.len() as f64)
+            };
+            chart.draw_series(LineSeries::new(
+                values.chunks(group).enumerate().map(point),
+                mark.colour.stroke_width(2),
+            ))?;
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn heat_map(map: &HeatMap, hours: f64) -> io::Result<String> {
+    let mut area = (0..0, 0..0);
+    let axes = draw(
+        260,
+        Axis("Hours", 0.0..hours),
+        Axis("Hosts", 0.0..map.hosts as f64),
+        false,
+        |chart| {
+            area = chart.plotting_area().get_pixel_range();
+            Ok(())
+        },
+    )?;
+    let ((x, y), url) = (area, map.data_url()?);
+    let (left, top, width, height) = (x.start, y.start, x.len(), y.len());
+    let image = format!(
+        r#"<image x="{left}" y="{top}" width="{width}" height="{height}" preserveAspectRatio="none" href="{url}"/></svg>"#
+    );
+    Ok(axes.replace("</svg>", &image))
+}

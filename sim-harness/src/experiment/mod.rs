@@ -1,0 +1,92 @@
+//! Published experiments, run again: our result beside the paper's.
+
+mod ecocloud_48h;
+pub mod fluid;
+mod upcbfd;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::{JobError, Trace};
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames,
+)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Experiment {
+    Fluid,
+    #[strum(serialize = "ecocloud-48h")]
+    EcoCloud48h,
+    Upcbfd,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ExperimentError {
+    #[error(
+        "`{0}` needs one or more PlanetLab days: pass --trace DIR... (docs/files.md says where to get them)"
+    )]
+    NeedsTraces(Experiment),
+    #[error("`{0}` takes no trace")]
+    TakesNoTrace(Experiment),
+    #[error(transparent)]
+    Job(#[from] JobError),
+}
+
+/// One published claim.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub measure: String,
+    pub published: String,
+    pub ours: String,
+    pub agrees: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub experiment: String,
+    pub source: &'static str,
+    pub setup: String,
+    /// Our results as numbers.
+    #[serde(flatten)]
+    pub figures: Map<String, Value>,
+    pub findings: Vec<Finding>,
+    /// Where our set-up is not the paper's, and what follows from that.
+    pub notes: Vec<&'static str>,
+}
+
+impl Experiment {
+    pub fn run(self, traces: Vec<Trace>, seed: u64) -> Result<Report, ExperimentError> {
+        match (self, traces.is_empty()) {
+            (Self::Fluid, true) => Ok(fluid::report(seed)),
+            (Self::Fluid, false) => Err(ExperimentError::TakesNoTrace(self)),
+            (_, true) => Err(ExperimentError::NeedsTraces(self)),
+            (Self::EcoCloud48h, false) => Ok(ecocloud_48h::report(&traces, seed)?),
+            (Self::Upcbfd, false) => Ok(upcbfd::report(traces, seed)?),
+        }
+    }
+
+    fn report(
+        self,
+        source: &'static str,
+        setup: String,
+        figures: Value,
+        findings: Vec<Finding>,
+        notes: &[&'static str],
+    ) -> Report {
+        let figures = if let Value::Object(figures) = figures { figures } else { Map::new() };
+        Report {
+            experiment: self.to_string(),
+            source,
+            setup,
+            figures,
+            findings,
+            notes: notes.into(),
+        }
+    }
+}
+
+fn finding(measure: impl Into<String>, published: &str, ours: String, agrees: bool) -> Finding {
+    Finding { measure: measure.into(), published: published.into(), ours, agrees }
+}
+
+const ECOCLOUD_PAPER: &str = "Mastroianni, Meo and Papuzzo, \"Analysis of a Self-Organizing Algorithm for Energy Saving in Data Centers\" (2013)";
