@@ -149,9 +149,9 @@ impl SimulatedHost {
     }
 
     fn end_transfer(&mut self, now: Time, vm: VmId, outcome: Outcome) {
-        let Some(transfer) = self.replay.transfers().remove(now, vm) else { return };
+        let Some([_, to]) = self.replay.transfers().remove(now, vm) else { return };
         self.replay.rates_changed.notify_waiters();
-        self.witness(&transfer.to, |from| {
+        self.witness(&to, |from| {
             let vm = self.position(vm)?;
             Some(if outcome == Outcome::Moved {
                 EventKind::MigrateEnd { vm, from }

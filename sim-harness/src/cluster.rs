@@ -425,13 +425,13 @@ impl<'a> Cluster<'a> {
     }
 
     fn end_transfer(&mut self, vm: VmId, outcome: Outcome) -> Result<(), Violation> {
-        let Some(transfer) = self.transfers.remove(self.now, vm) else { return Ok(()) };
-        let from = transfer.from;
+        let Some([from, to]) = self.transfers.remove(self.now, vm) else { return Ok(()) };
+        
         if outcome == Outcome::Moved {
             self.moved_at[vm.0 as usize] = Some(self.now);
-            self.happen(transfer.to, EventKind::MigrateEnd { vm, from })?;
+            self.happen(to, EventKind::MigrateEnd { vm, from })?;
         } else {
-            self.happen(transfer.to, EventKind::MigrateAbort { vm, from })?;
+            self.happen(to, EventKind::MigrateAbort { vm, from })?;
         }
         self.tell_agent(from, HostEvent::Migrated { vm, outcome });
         Ok(())

@@ -7,4 +7,4 @@ mod transfers;
 
 pub(crate) use floor::Floor;
 pub use ledger::{Ledger, Power, Violation};
-pub use transfers::{Transfer, Transfers};
+pub use transfers::Transfers;

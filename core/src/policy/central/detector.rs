@@ -80,52 +80,65 @@ impl Trend {
         let line = fit(samples, &self.weights)?;
         let residuals: [f64; FIT_SAMPLES] =
             std::array::from_fn(|age| (samples[age] - line(age as f64)).abs());
-        let cutoff = Some(6.0 * median(&mut residuals.clone())).filter(|&cutoff| cutoff > 1e-9)?;
+        let cutoff = Some(6.0 * Sorted::new(&residuals).median()).filter(|&cutoff| cutoff > 1e-9)?;
         let bisquare = |age: usize| (1.0 - (residuals[age] / cutoff).powi(2)).max(0.0).powi(2);
         Some(fit(samples, &std::array::from_fn(|age| self.weights[age] * bisquare(age)))?(-1.0))
     }
 }
 
 /// The weighted least-squares line, as a function of age.
-fn fit(
-    samples: &[f64; FIT_SAMPLES],
-    weights: &[f64; FIT_SAMPLES],
-) -> Option<impl Fn(f64) -> f64 + use<>> {
-    let sum = |term: &dyn Fn(f64, f64) -> f64| {
-        (0..FIT_SAMPLES).map(|age| weights[age] * term(age as f64, samples[age])).sum::<f64>()
-    };
-    let total = sum(&|_, _| 1.0);
-    let (mean_age, mean) = (sum(&|age, _| age) / total, sum(&|_, sample| sample) / total);
-    let slope =
-        sum(&|age, sample| (age - mean_age) * sample) / sum(&|age, _| (age - mean_age).powi(2));
-    slope.is_finite().then_some(move |age: f64| mean + slope * (age - mean_age))
+#[inline]
+fn fit(samples: &[f64; FIT_SAMPLES], weights: &[f64; FIT_SAMPLES]) -> Option<impl Fn(f64) -> f64 + use<>> {
+    let [mut total, mut x, mut y, mut xx, mut xy] = [0.0; 5];
+    for (age, (sample, weight)) in samples.iter().zip(weights).enumerate() {
+        let weighted_age = weight * age as f64;
+        (total, x, y) = (total + weight, x + weighted_age, y + weight * sample);
+        (xx, xy) = (xx + weighted_age * age as f64, xy + weighted_age * sample);
+    }
+    let slope = (total * xy - x * y) / (total * xx - x * x);
+    let newest = (y - slope * x) / total;
+    slope.is_finite().then_some(move |age: f64| newest + slope * age)
 }
 
-fn median(values: &mut [f64]) -> f64 {
-    values.sort_unstable_by(f64::total_cmp);
-    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
-}
+/// Up to [`WINDOW`] amounts in rising order. They are sorted by their bits, which for numbers that
+/// are not negative gives the same order several times faster. These detectors spend their time here.
+struct Sorted([u64; WINDOW], usize);
 
-fn copy_into<'a>(buffer: &'a mut [f64; WINDOW], history: &[f64]) -> &'a mut [f64] {
-    let values = &mut buffer[..history.len().min(WINDOW)];
-    values.copy_from_slice(&history[..values.len()]);
-    values
+impl Sorted {
+    #[inline]
+    fn new(amounts: &[f64]) -> Self {
+        let (mut bits, len) = ([0; WINDOW], amounts.len().min(WINDOW));
+        bits.iter_mut().zip(amounts).for_each(|(bits, amount)| *bits = amount.abs().to_bits());
+        bits[..len].sort_unstable();
+        Self(bits, len)
+    }
+
+    fn at(&self, index: usize) -> f64 {
+        f64::from_bits(self.0[index])
+    }
+
+    /// The median of `ranked`, which gives the value at each index of a sorted list of this length.
+    fn middle(&self, ranked: impl Fn(usize) -> f64) -> f64 {
+        (ranked((self.1 - 1) / 2) + ranked(self.1 / 2)) / 2.0
+    }
+
+    fn median(&self) -> f64 {
+        self.middle(|index| self.at(index))
+    }
 }
 
 fn median_absolute_deviation(history: &[f64]) -> f64 {
-    let mut buffer = [0.0; WINDOW];
-    let values = copy_into(&mut buffer, history);
-    let middle = median(values);
-    values.iter_mut().for_each(|value| *value = (*value - middle).abs());
-    median(values)
+    let sorted = Sorted::new(history);
+    let median = sorted.median();
+    // The values nearest the median are neighbours, so no second sort is needed.
+    let reach = |first: usize, last: usize| (median - sorted.at(first)).max(sorted.at(last) - median);
+    sorted.middle(|index| (index..sorted.1).map(|last| reach(last - index, last)).fold(f64::MAX, f64::min))
 }
 
 /// The quartiles are the values of rank (n + 1) / 4 and 3 (n + 1) / 4, with halves rounded up.
 fn interquartile_range(history: &[f64]) -> f64 {
-    let mut buffer = [0.0; WINDOW];
-    let values = copy_into(&mut buffer, history);
-    values.sort_unstable_by(f64::total_cmp);
-    let quartile = |which: usize| values[(which * (values.len() + 1) + 2) / 4 - 1];
+    let sorted = Sorted::new(history);
+    let quartile = |which: usize| sorted.at((which * (sorted.1 + 1) + 2) / 4 - 1);
     quartile(3) - quartile(1)
 }
 

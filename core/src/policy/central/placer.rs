@@ -73,7 +73,7 @@ impl Placer {
     }
 
     /// Compared in order. Hosts that are on come first, except under PABFD, which counts the watts.
-    #[inline]
+    #[inline(always)]
     fn cost(self, vm: Volume, scale: Volume, host: &impl Bin) -> (bool, f64, f64, f64) {
         let size = || host.capacity().norm(scale);
         let remaining = || {
