@@ -77,6 +77,13 @@ impl fmt::Display for Summary<'_> {
             rows.into_iter().chain(literature.into_iter().filter(|_| results.cloudsim.is_some()));
         writeln!(f, "{}\n", output::table(&["", policy, "none"], rows, 1))?;
 
+        if results.beyond_fleet_pct > 0.0 {
+            let share = results.beyond_fleet_pct;
+            writeln!(
+                f,
+                "Demand was beyond the whole fleet for {share:.2}% of the time; no policy can avoid that overload."
+            )?;
+        }
         if let Some(Waiting { vm, reason }) = self.waiting.first() {
             writeln!(
                 f,

@@ -61,7 +61,7 @@ const STEPS: usize = 96;
 fn demand(vm: usize, step: usize) -> Option<(f64, f64)> {
     let noise = ((vm * 7919 + step * step * 104_729) % 1000) as f64;
     let surge = if (30..50).contains(&step) { 1.4 } else { 0.6 };
-    (vm % 5 != 0 || (vm / 3..vm / 3 + 25).contains(&step))
+    (!vm.is_multiple_of(5) || (vm / 3..vm / 3 + 25).contains(&step))
         .then_some(((300.0 + noise * surge).round(), (noise * surge / 8.0).round()))
 }
 

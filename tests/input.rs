@@ -165,7 +165,7 @@ fn a_materna_vm_gets_its_size_from_the_ratio_of_mhz_to_percent() {
 fn a_bad_trace_gets_a_message_that_names_the_file_the_line_and_the_cause() {
     let scratch = Scratch::new();
     let whole = gzip(&"17\n".repeat(5000));
-    let cases: [(&[u8], &[&str]); 15] = [
+    let cases: [(&[u8], &[&str]); 17] = [
         (&whole[..whole.len() - 10], &["gzip", "truncated"]),
         (b"", &["empty"]),
         (b"10\n\nabc\n", &["line 3", "`abc` is not a number"]),
@@ -178,6 +178,8 @@ fn a_bad_trace_gets_a_message_that_names_the_file_the_line_and_the_cause() {
         (b"time,vm,cpu\nsoon,a,1\n", &["line 2", "not a time"]),
         (b"time,vm,cpu\n0,a,1800\n", &["line 2", "cpu_mhz"]),
         (b"time,vm,load\n0,a,1\n", &["line 1", "no `cpu`"]),
+        (b"time,vm,cpu\n0,Web,1\n300,web,1\n", &["`Web`", "spelled two ways"]),
+        (b"time,server,cpu\n0,a,1\n0,b,2\n", &["line 1", "no `vm` column"]),
         (b"time;cpu_mhz\n0;1,234\n", &["line 2", "ambiguous"]),
         (b"time,cpu\n01/02/2024,1\n02/02/2024,1\n", &["dates are ambiguous"]),
         (b"time,cpu\n0,1\n300,1\n1700000000,1\n", &["wrong timestamp"]),

@@ -5,6 +5,7 @@
 //! What they decide is up to a [`policy`].
 
 pub mod agent;
+mod forecast;
 mod host;
 mod ids;
 mod limits;
@@ -15,9 +16,11 @@ pub mod random;
 mod roster;
 mod rules;
 mod time;
+
 mod units;
 mod vm;
 
+pub use forecast::{Forecast, Outlook};
 pub use host::{HostSpec, PowerCurve, SpecError};
 pub use ids::{Epoch, HostId, OpId, VmId};
 pub use limits::Limits;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Guest, Mbps, OpId, Resource, Sample, VmId};
+use crate::{Guest, Mbps, OpId, Resource, Resources, Sample, VmId, Watts};
 
 /// The manager's settings that an agent must share.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,6 +38,14 @@ pub struct Offer {
     pub guest: Guest,
     pub purpose: Purpose,
     pub ceiling: Option<Ceiling>,
+    /// What is left of the request's budget. No bid may cost more.
+    pub budget: Option<Watts>,
+}
+
+impl Offer {
+    pub fn new(guest: Guest, purpose: Purpose) -> Self {
+        Self { guest, purpose, ceiling: None, budget: None }
+    }
 }
 
 /// An agent's wish to be rid of some VMs: all of them, or none.
@@ -47,11 +55,16 @@ pub struct Request {
     pub vms: Vec<VmId>,
     pub purpose: Purpose,
     pub ceiling: Option<Ceiling>,
+    /// The most that the winning bids may cost together.
+    pub budget: Option<Watts>,
+    /// Consolidations that have one are gathered for a moment and heard greatest first, until a
+    /// few have failed. The others are heard at once.
+    pub priority: Option<f64>,
 }
 
 impl Request {
     pub fn new(purpose: Purpose, vms: Vec<VmId>) -> Self {
-        Self { vms, purpose, ceiling: None }
+        Self { vms, purpose, ceiling: None, budget: None, priority: None }
     }
 }
 
@@ -60,6 +73,37 @@ impl Request {
 pub struct Bid {
     /// The highest wins; the manager draws among equals.
     pub score: f64,
+    /// What taking the VM would cost this host.
+    pub cost: Watts,
+}
+
+/// A few numbers about the whole cluster, which a policy may broadcast after a review.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Advice {
+    /// How many standard deviations of headroom keep the overload budget.
+    pub margin: f64,
+    /// Demand is expected to grow by this factor before a sleeping host could help.
+    pub growth: f64,
+    /// The same over the hours for which a drained host should stay asleep.
+    pub later_growth: f64,
+    /// Above 1, the load is this many times the whole fleet's capacity.
+    pub strain: f64,
+    /// The usual variance of a VM's CPU demand, over its squared size.
+    pub volatility: f64,
+    /// The variance that all VMs' CPU demand shares, over its squared mean.
+    pub common_variance: f64,
+    /// What the hosts in use could still take.
+    pub room: Resources,
+    /// Recent wakes for each host in use: how likely a drain is to be undone.
+    pub wake_rate: f64,
+    /// The cluster's allocated MiB for each MHz of demand.
+    pub memory_per_mhz: f64,
+    /// The fleet's least watts for each MHz: of work that needs only CPU, and of the usual mix.
+    pub unit_costs: [f64; 2],
+    /// Efficient hosts have been woken, for the wasteful ones to empty into.
+    pub replacing: bool,
+    /// No host is left to wake.
+    pub all_awake: bool,
 }
 
 /// The other end of a migration.
@@ -99,6 +143,7 @@ pub struct Snapshot {
 pub enum ToAgent {
     /// This host has just been woken for the load that is about to come.
     Woken,
+    Advice(Box<Advice>),
     /// Run the assignment trial, and answer with `Bid`.
     Invite {
         op: OpId,

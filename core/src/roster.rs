@@ -1,6 +1,10 @@
 use derive_more::{Add, AddAssign, Sub, SubAssign, Sum};
 
-use crate::{Guest, Mhz, Mib, Resources, Sample, Time, VmId};
+use crate::{Guest, Mhz, Mib, Outlook, Resources, Sample, Time, VmId};
+
+/// A load has stepped if it passes its forecast by this factor and this many deviations.
+const STEP_FACTOR: f64 = 1.1;
+const STEP_DEVIATIONS: f64 = 3.0;
 
 /// What a set of VMs asks of a host. Loads add up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Add, AddAssign, Sub, SubAssign, Sum)]
@@ -8,14 +12,22 @@ pub struct Load {
     pub demand: Resources,
     pub allocated_cpu: Mhz,
     pub allocated_memory: Mib,
+    /// In MHz.
+    pub cpu: Outlook,
+    /// In Mbit/s.
+    pub network: Outlook,
 }
 
 impl Load {
+    #[inline]
     pub fn of(guest: &Guest) -> Self {
         Self {
             demand: guest.demand,
             allocated_cpu: guest.vm.cpu,
             allocated_memory: guest.vm.memory,
+            cpu: Outlook::of(&guest.cpu, guest.vm.cpu.0, guest.samples),
+            // Bandwidth has no size, so its level stands in.
+            network: Outlook::of(&guest.network, guest.network.level.into(), guest.samples),
         }
     }
 }
@@ -32,6 +44,8 @@ pub enum Role {
 
 #[derive(Clone, Debug)]
 pub struct Entry {
+    /// The guest's, kept here so that a search follows no pointer.
+    id: VmId,
     pub guest: Guest,
     pub role: Role,
     /// Until then only overload relief may move it.
@@ -45,6 +59,8 @@ pub struct Roster {
     load: Load,
     held_memory: Mib,
     staying: usize,
+    /// For CPU and bandwidth: the bound that the last sample broke, if it broke one.
+    alarms: [Option<f64>; 2],
 }
 
 impl Roster {
@@ -96,52 +112,94 @@ impl Roster {
 
     /// Replaces any entry for the same VM.
     pub(crate) fn insert(&mut self, guest: Guest, role: Role, rests_until: Time) {
-        self.entries.retain(|entry| entry.guest.id() != guest.id());
-        self.entries.push(Entry { guest, role, rests_until });
-        self.total();
+        self.remove(guest.id());
+        self.entries.push(Entry { id: guest.id(), guest, role, rests_until });
+        self.count(self.entries.len() - 1);
     }
 
     pub(crate) fn remove(&mut self, vm: VmId) -> Option<Guest> {
-        let entry = self.entries.remove(self.position(vm)?);
-        self.total();
-        Some(entry.guest)
+        let index = self.position(vm)?;
+        self.discount(index);
+        Some(self.entries.remove(index).guest)
     }
 
     /// Does nothing unless the VM has the role `from`.
     pub(crate) fn change_role(&mut self, vm: VmId, from: Role, to: Role) {
         if let Some(index) = self.position(vm).filter(|&index| self.entries[index].role == from) {
+            self.discount(index);
             self.entries[index].role = to;
-            self.total();
+            self.count(index);
         }
     }
 
     /// A VM that the samples lack keeps its last figure: it may have arrived after they were taken.
     pub(crate) fn record(&mut self, samples: &[Sample]) {
         let mut next = 0;
+        let (expected, mut measured) = (self.load, Resources::default());
         for sample in samples {
             // Samples mostly come in the roster's order, so the search starts where the last ended.
             let mut order = (next..self.entries.len()).chain(0..next);
-            if let Some(index) = order.find(|&index| self.entries[index].guest.id() == sample.vm) {
-                self.entries[index].guest.record(sample.demand);
+            if let Some(index) = order.find(|&index| self.entries[index].id == sample.vm) {
+                let entry = &mut self.entries[index];
+                entry.guest.record(sample.demand);
+                if entry.role != Role::Leaving {
+                    measured += sample.demand;
+                }
                 next = index + 1;
             }
+        }
+        if has_stepped(&mut self.alarms[0], &expected.cpu, measured.cpu.0) {
+            self.entries
+                .iter_mut()
+                .for_each(|Entry { guest, .. }| guest.cpu.restart_at(guest.demand.cpu.0 as f32));
+        }
+        if has_stepped(&mut self.alarms[1], &expected.network, measured.network.0) {
+            self.entries.iter_mut().for_each(|Entry { guest, .. }| {
+                guest.network.restart_at(guest.demand.network.0 as f32)
+            });
         }
         self.total();
     }
 
     fn position(&self, vm: VmId) -> Option<usize> {
-        self.entries.iter().position(|entry| entry.guest.id() == vm)
+        self.entries.iter().position(|entry| entry.id == vm)
     }
 
     /// Sums afresh, so that rounding never builds up.
     fn total(&mut self) {
         (self.load, self.held_memory, self.staying) = Default::default();
-        for entry in &self.entries {
-            self.held_memory += entry.guest.vm.memory;
-            if entry.role != Role::Leaving {
-                self.load += Load::of(&entry.guest);
-                self.staying += 1;
-            }
+        (0..self.entries.len()).for_each(|index| self.count(index));
+    }
+
+    #[inline]
+    fn count(&mut self, index: usize) {
+        let Entry { guest, role, .. } = &self.entries[index];
+        self.held_memory += guest.vm.memory;
+        if *role != Role::Leaving {
+            self.load += Load::of(guest);
+            self.staying += 1;
         }
     }
+
+    fn discount(&mut self, index: usize) {
+        let Entry { guest, role, .. } = &self.entries[index];
+        self.held_memory -= guest.vm.memory;
+        if *role != Role::Leaving {
+            self.staying -= 1;
+            // An empty host's load is exactly nothing.
+            self.load =
+                if self.staying == 0 { Load::default() } else { self.load - Load::of(guest) };
+        }
+    }
+}
+
+/// Whether a host's load has been far above its forecast twice running. One VM's noise can hide a
+/// step that their sum shows plainly.
+fn has_stepped(alarm: &mut Option<f64>, expected: &Outlook, measured: f64) -> bool {
+    if let Some(bound) = alarm.take() {
+        return measured > bound;
+    }
+    let bound = expected.mean * STEP_FACTOR + STEP_DEVIATIONS * expected.variance.max(0.0).sqrt();
+    *alarm = (measured > bound).then_some(bound);
+    false
 }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use crate::host::{check_name, check_not_negative, check_positive};
-use crate::{Mbps, Mhz, Mib, Resources, SpecError, VmId};
+use crate::{Forecast, Mbps, Mhz, Mib, Resources, SpecError, VmId};
 
 /// A VM's identity and size.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,17 +37,20 @@ pub struct Guest {
     pub vm: Arc<Vm>,
     /// The latest sample or, until there is one, the VM's full size.
     pub demand: Resources,
+    /// How many there have been.
     pub samples: u32,
+    /// In MHz.
+    pub cpu: Forecast,
+    /// In Mbit/s.
+    pub network: Forecast,
 }
 
 impl Guest {
     /// A VM that nobody has measured yet.
     pub fn new(vm: Arc<Vm>) -> Self {
-        Self {
-            demand: Resources { cpu: vm.cpu, memory: vm.memory, network: Mbps(0.0) },
-            vm,
-            samples: 0,
-        }
+        let demand = Resources { cpu: vm.cpu, memory: vm.memory, network: Mbps(0.0) };
+        let cpu = Forecast { next: vm.cpu.0 as f32, ..Forecast::default() };
+        Self { vm, demand, samples: 0, cpu, network: Forecast::default() }
     }
 
     pub fn id(&self) -> VmId {
@@ -58,8 +61,12 @@ impl Guest {
         self.samples > 0
     }
 
+    #[inline]
     pub(crate) fn record(&mut self, demand: Resources) {
-        self.samples = self.samples.saturating_add(1);
-        self.demand = demand;
+        self.cpu.learn(demand.cpu.0 as f32, self.demand.cpu.0 as f32, self.samples);
+        if demand.network > Mbps(0.0) || self.network.level > 0.0 {
+            self.network.learn(demand.network.0 as f32, self.demand.network.0 as f32, self.samples);
+        }
+        (self.demand, self.samples) = (demand, self.samples.saturating_add(1));
     }
 }

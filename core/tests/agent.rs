@@ -32,7 +32,7 @@ fn op(sequence: u64) -> OpId {
 }
 
 fn offer(vm: Arc<Vm>) -> Offer {
-    Offer { guest: Guest::new(vm), purpose: Purpose::Arrival, ceiling: None }
+    Offer::new(Guest::new(vm), Purpose::Arrival)
 }
 
 /// A host with 1000 of each resource.

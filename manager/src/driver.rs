@@ -140,11 +140,7 @@ impl Driver {
     }
 
     fn send(&mut self, now: Time, to: HostId, message: v1::ToAgent) {
-        let Some(Err(error)) =
-            self.connections.get(&to).map(|link| link.outbound.try_send(message))
-        else {
-            return;
-        };
+        let Some(error) = self.connections.get(&to).and_then(|link| link.outbound.try_send(message).err()) else { return };
         tracing::warn!(host = %self.manager.cluster().host(to).spec.name, "dropping the agent: {error}");
         self.disconnect(now, to);
     }
@@ -174,6 +170,8 @@ impl Driver {
             }
             Record::Sleeping(host) => tracing::info!(host = %name(host), "going to sleep"),
             Record::Waking(host) => tracing::info!(host = %name(host), "waking"),
+            Record::BeyondFleet(true) => tracing::warn!("demand is beyond the whole fleet"),
+            Record::BeyondFleet(false) => tracing::info!("demand is within the fleet again"),
             Record::WakeFailed(host) => tracing::error!(host = %name(host), "did not wake"),
         }
         if let Record::Starting { vm, .. }

@@ -25,6 +25,7 @@ pub(crate) fn status(driver: &Driver, now: Time) -> v1::Status {
         vms: manager.vms().len() as u32,
         vms_waiting: manager.vms().filter(|(_, state)| matches!(state, VmState::Waiting(_))).count()
             as u32,
+        beyond_fleet: manager.cluster().is_beyond_capacity(),
         migrations_in_flight: manager.migrations_in_flight() as u32,
         modelled_watts: hosts
             .iter()

@@ -4,7 +4,7 @@ use ebb_core::message::{Peer, Request, Snapshot, ToAgent, ToManager};
 use ebb_core::{Guest, Mbps, VmId};
 
 use crate::v1::{self, Empty, to_agent, to_manager};
-use crate::values::{Malformed, Wire, required};
+use crate::values::{Malformed, Wire, finite, required};
 
 impl Wire for ToAgent {
     type Form = v1::ToAgent;
@@ -13,6 +13,7 @@ impl Wire for ToAgent {
         use to_agent::{Answer, Inspect, Invite, Kind, Migrate, Reserve, Settle, Start};
         let kind = match self {
             Self::Woken => Kind::Woken(Empty {}),
+            Self::Advice(advice) => Kind::Advice(advice.encode()),
             Self::Invite { op, offer } => {
                 Kind::Invite(Invite { op: Some(op.encode()), offer: Some(offer.encode()) })
             }
@@ -48,6 +49,7 @@ impl Wire for ToAgent {
         use to_agent::Kind;
         Ok(match form.kind.ok_or(Malformed::Missing)? {
             Kind::Woken(_) => Self::Woken,
+            Kind::Advice(advice) => Self::Advice(Box::new(Wire::decode(advice)?)),
             Kind::Invite(m) => Self::Invite { op: required(m.op)?, offer: required(m.offer)? },
             Kind::Reserve(m) => {
                 Self::Reserve { op: required(m.op)?, offer: required(m.offer)?, forced: m.forced }
@@ -139,6 +141,8 @@ impl Wire for Request {
             vms: self.vms.encode(),
             purpose: self.purpose.encode(),
             ceiling: self.ceiling.encode(),
+            budget_watts: self.budget.encode(),
+            priority: self.priority,
         }
     }
 
@@ -147,6 +151,8 @@ impl Wire for Request {
             vms: Wire::decode(form.vms)?,
             purpose: Wire::decode(form.purpose)?,
             ceiling: Wire::decode(form.ceiling)?,
+            budget: Wire::decode(form.budget_watts)?,
+            priority: form.priority.map(finite).transpose()?,
         })
     }
 }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebb_core::message::{Bid, Ceiling, Expected, Offer, Outcome, Purpose, Step};
+use ebb_core::message::{Advice, Bid, Ceiling, Expected, Offer, Outcome, Purpose, Step};
 use ebb_core::{
-    Epoch, Guest, HostSpec, Mbps, Mhz, Mib, OpId, PowerCurve, Resource, Resources, Sample,
-    SpecError, Vm, VmId, Watts,
+    Epoch, Forecast, Guest, HostSpec, Mbps, Mhz, Mib, OpId, PowerCurve, Resource, Resources,
+    Sample, SpecError, Vm, VmId, Watts,
 };
 
 use crate::v1;
@@ -44,8 +44,8 @@ fn amount(value: f64) -> Result<f64, Malformed> {
     (0.0..1e18).contains(&value).then_some(value).ok_or(Malformed::Number)
 }
 
-fn finite(value: f64) -> Result<f64, Malformed> {
-    amount(value.abs()).and(Ok(value))
+pub(crate) fn finite(value: f64) -> Result<f64, Malformed> {
+    value.is_finite().then_some(value).ok_or(Malformed::Number)
 }
 
 impl<T: Wire> Wire for Option<T> {
@@ -211,6 +211,8 @@ impl Wire for Guest {
             vm: Some(self.vm.encode()),
             demand: Some(self.demand.encode()),
             samples: self.samples,
+            cpu: Some(self.cpu.encode()),
+            network: Some(self.network.encode()),
         }
     }
 
@@ -219,6 +221,8 @@ impl Wire for Guest {
             vm: Arc::new(required(form.vm)?),
             demand: required(form.demand)?,
             samples: form.samples,
+            cpu: required(form.cpu)?,
+            network: required(form.network)?,
         })
     }
 }
@@ -243,6 +247,7 @@ impl Wire for Offer {
             guest: Some(self.guest.encode()),
             purpose: self.purpose.encode(),
             ceiling: self.ceiling.encode(),
+            budget_watts: self.budget.encode(),
         }
     }
 
@@ -251,6 +256,7 @@ impl Wire for Offer {
             guest: required(form.guest)?,
             purpose: Wire::decode(form.purpose)?,
             ceiling: Wire::decode(form.ceiling)?,
+            budget: Wire::decode(form.budget_watts)?,
         })
     }
 }
@@ -279,10 +285,94 @@ impl Wire for Bid {
     type Form = v1::Bid;
 
     fn encode(&self) -> v1::Bid {
-        v1::Bid { score: self.score }
+        v1::Bid { score: self.score, cost_watts: self.cost.encode() }
     }
 
     fn decode(form: v1::Bid) -> Result<Self, Malformed> {
-        Ok(Self { score: finite(form.score)? })
+        Ok(Self { score: finite(form.score)?, cost: Wire::decode(form.cost_watts)? })
+    }
+}
+
+/// A cost may be negative.
+impl Wire for Watts {
+    type Form = f64;
+
+    fn encode(&self) -> f64 {
+        self.0
+    }
+
+    fn decode(form: f64) -> Result<Self, Malformed> {
+        finite(form).map(Self)
+    }
+}
+
+impl Wire for Forecast {
+    type Form = v1::Forecast;
+
+    fn encode(&self) -> v1::Forecast {
+        let Self { next, variance, level, persistence, spread } = *self;
+        v1::Forecast { next, variance, level, persistence, spread }
+    }
+
+    fn decode(form: v1::Forecast) -> Result<Self, Malformed> {
+        let v1::Forecast { next, variance, level, persistence, spread } = form;
+        [next, variance, level, persistence, spread]
+            .into_iter()
+            .try_for_each(|value| finite(value.into()).map(drop))?;
+        Ok(Self { next, variance, level, persistence, spread })
+    }
+}
+
+impl Wire for Advice {
+    type Form = v1::Advice;
+
+    fn encode(&self) -> v1::Advice {
+        let Self {
+            margin,
+            growth,
+            later_growth,
+            strain,
+            volatility,
+            room,
+            wake_rate,
+            memory_per_mhz,
+            unit_costs,
+            replacing,
+            all_awake,
+            common_variance,
+        } = *self;
+        let (room, [cpu_unit_cost, mix_unit_cost]) = (Some(room.encode()), unit_costs);
+        v1::Advice {
+            margin,
+            growth,
+            later_growth,
+            strain,
+            volatility,
+            room,
+            wake_rate,
+            memory_per_mhz,
+            cpu_unit_cost,
+            mix_unit_cost,
+            replacing,
+            all_awake,
+            common_variance,
+        }
+    }
+
+    fn decode(form: v1::Advice) -> Result<Self, Malformed> {
+        Ok(Self {
+            margin: finite(form.margin)?,
+            growth: finite(form.growth)?,
+            later_growth: finite(form.later_growth)?,
+            strain: finite(form.strain)?,
+            volatility: finite(form.volatility)?,
+            room: required(form.room)?,
+            wake_rate: finite(form.wake_rate)?,
+            memory_per_mhz: finite(form.memory_per_mhz)?,
+            unit_costs: [finite(form.cpu_unit_cost)?, finite(form.mix_unit_cost)?],
+            replacing: form.replacing,
+            all_awake: form.all_awake,
+            common_variance: finite(form.common_variance)?,
+        })
     }
 }

@@ -426,7 +426,7 @@ impl<'a> Cluster<'a> {
 
     fn end_transfer(&mut self, vm: VmId, outcome: Outcome) -> Result<(), Violation> {
         let Some([from, to]) = self.transfers.remove(self.now, vm) else { return Ok(()) };
-        
+
         if outcome == Outcome::Moved {
             self.moved_at[vm.0 as usize] = Some(self.now);
             self.happen(to, EventKind::MigrateEnd { vm, from })?;

@@ -13,6 +13,8 @@ pub struct Results {
     pub floor_kwh: f64,
     pub overload_pct: f64,
     pub unserved_pct: f64,
+    /// The share of time in which demand exceeded the whole fleet's CPU or bandwidth.
+    pub beyond_fleet_pct: f64,
     pub migrations: u64,
     pub migrations_per_vm_day: f64,
     pub wakes: u64,

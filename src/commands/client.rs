@@ -144,7 +144,8 @@ pub fn status(connection: &Connection) -> anyhow::Result<()> {
         "Policy  {policy}\n\
          Hosts   {hosts}: {hosts_awake} awake, {hosts_booting} booting, {hosts_asleep} asleep, {hosts_unreachable} unreachable\n\
          VMs     {vms}: {vms_waiting} waiting, {migrations_in_flight} migrating\n\
-         Power   {modelled_watts:.0} W, modelled"
+         Power   {modelled_watts:.0} W, modelled{}",
+        if status.beyond_fleet { "\nDemand is beyond the whole fleet." } else { "" }
     ))
 }
 

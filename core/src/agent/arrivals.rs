@@ -44,7 +44,9 @@ impl Agent {
     fn chance(&self, now: Time, offer: &Offer) -> Option<Chance> {
         self.capacity.fit(self.roster.held_memory(), &offer.guest.vm).ok()?;
         let (policy, local) = self.consult(now)?;
-        policy.assignment(&local, offer)
+        policy
+            .assignment(&local, offer)
+            .filter(|chance| offer.budget.is_none_or(|budget| chance.bid.cost <= budget))
     }
 
     pub(super) fn reserve(

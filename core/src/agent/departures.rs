@@ -100,11 +100,14 @@ impl Agent {
     }
 
     fn outcome(&self, op: OpId) -> Option<Outcome> {
-        self.outcomes.iter().find(|(past, _)| *past == op).map(|&(_, outcome)| outcome)
+        let index = self.outcomes.binary_search_by_key(&op, |&(past, _)| past).ok()?;
+        Some(self.outcomes[index].1)
     }
 
     fn remember(&mut self, op: OpId, outcome: Outcome) {
-        self.outcomes.truncate(OUTCOMES_KEPT - 1);
-        self.outcomes.push_front((op, outcome));
+        if self.outcomes.len() == OUTCOMES_KEPT {
+            self.outcomes.pop_front();
+        }
+        self.outcomes.insert(self.outcomes.partition_point(|&(past, _)| past < op), (op, outcome));
     }
 }

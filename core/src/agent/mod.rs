@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::message::{Expected, Outcome, Snapshot, Terms, ToAgent, ToManager};
+use crate::message::{Advice, Expected, Outcome, Snapshot, Terms, ToAgent, ToManager};
 use crate::policy::{AgentPolicy, Local};
 use crate::random::{self, RngExt, Stream};
 use crate::{Capacity, Epoch, Guest, HostSpec, OpId, Role, Roster, Sample, Time, Vm, VmId};
@@ -41,6 +41,7 @@ pub struct Agent {
     connected: bool,
     powering_off: bool,
     woken_at: Option<Time>,
+    advice: Option<Advice>,
     has_sampled: bool,
     fresh_until: Time,
     /// Where in the policy's monitoring period this host looks at itself, from 0 to 1.
@@ -50,7 +51,7 @@ pub struct Agent {
     asking: bool,
     reservations: Vec<Reservation>,
     transfers: Vec<(OpId, VmId)>,
-    /// Recent migrations from here, so that a repeated command gets the same answer.
+    /// Recent migrations from here, in order, so that a repeated command gets the same answer.
     outcomes: VecDeque<(OpId, Outcome)>,
 }
 
@@ -76,6 +77,7 @@ impl Agent {
             connected: false,
             powering_off: false,
             woken_at: None,
+            advice: None,
             has_sampled: false,
             fresh_until: now + sample_period * STALE_AFTER_PERIODS,
             phase: 0.0,
@@ -110,7 +112,7 @@ impl Agent {
         // The time keeps a host from repeating its draws after every boot.
         self.stream = random::stream(terms.seed ^ now.0.rotate_left(32), &self.spec.name);
         self.phase = self.stream.random();
-        self.connected = true;
+        (self.connected, self.advice) = (true, None);
         let expected: Vec<Expected> = self.expected().collect();
         let guests = self.roster.running().cloned().collect();
         out.push(Effect::Send(ToManager::Hello(Box::new(Snapshot { guests, expected }))));
@@ -139,6 +141,7 @@ impl Agent {
         }
         match message {
             ToAgent::Invite { op, offer } => return self.bid(now, *op, offer, out),
+            ToAgent::Advice(advice) => self.advice = Some(**advice),
             ToAgent::Woken => self.woken_at = Some(now),
             ToAgent::Reserve { op, offer, forced } => self.reserve(now, *op, offer, *forced, out),
             ToAgent::Release { op } => self.release(*op),
@@ -214,6 +217,7 @@ impl Agent {
             capacity: &self.capacity,
             roster: &self.roster,
             woken_at: self.woken_at,
+            advice: self.advice.as_ref(),
         };
         Some((policy, local))
     }

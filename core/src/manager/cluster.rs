@@ -1,3 +1,4 @@
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use ordered_float::OrderedFloat;
 use rustc_hash::FxBuildHasher;
 
 use super::{Host, HostState};
-use crate::{Capacity, HostId, HostSpec, Limits, Load, Roster, Time};
+use crate::{Capacity, HostId, HostSpec, Limits, Load, Resources, Roster, Time};
 
 type Key = OrderedFloat<f64>;
 /// CPU, the RAM bound and bandwidth.
@@ -21,7 +22,8 @@ pub struct Cluster {
     hosts: Vec<Host>,
     wake_preference: Vec<Key>,
     awake: IndexSet<HostId, FxBuildHasher>,
-    by_allocation: BTreeSet<(Key, HostId)>,
+    /// Built when first asked for, since few policies need it and every move changes it.
+    by_allocation: OnceCell<BTreeSet<(Key, HostId)>>,
     empty: BTreeSet<(Reverse<Key>, HostId)>,
     booting: BTreeSet<HostId>,
     sleeping: BTreeSet<(Reverse<Key>, HostId)>,
@@ -68,7 +70,7 @@ impl Cluster {
             hosts: Vec::new(),
             wake_preference: Vec::new(),
             awake: IndexSet::default(),
-            by_allocation: BTreeSet::new(),
+            by_allocation: OnceCell::new(),
             empty: BTreeSet::new(),
             booting: BTreeSet::new(),
             sleeping: BTreeSet::new(),
@@ -110,7 +112,9 @@ impl Cluster {
 
     /// Awake hosts, by the share of their CPU that is allocated, least first.
     pub fn awake_by_allocation(&self) -> impl Iterator<Item = &Host> + Clone {
-        self.by_allocation.iter().map(|&(_, id)| self.host(id))
+        let build =
+            || self.awake().map(|host| (Standing::of(host).allocated_share, host.id)).collect();
+        self.by_allocation.get_or_init(build).iter().map(|&(_, id)| self.host(id))
     }
 
     /// Awake hosts with no VM, in the policy's order of preference.
@@ -125,6 +129,15 @@ impl Cluster {
     /// In the policy's order of preference.
     pub fn sleeping(&self) -> impl ExactSizeIterator<Item = &Host> + Clone {
         self.sleeping.iter().map(|&(_, id)| self.host(id))
+    }
+
+    /// Whether demand is past what every reachable host together could serve, awake or not.
+    pub fn is_beyond_capacity(&self) -> bool {
+        let reachable = self.hosts.iter().filter(|host| host.state != HostState::Unreachable);
+        let (capacity, demand): (Resources, Resources) = reachable
+            .map(|host| (host.capacity.resources, host.roster.load().demand))
+            .fold(Default::default(), |sum, next| (sum.0 + next.0, sum.1 + next.1));
+        demand.cpu > capacity.cpu || demand.network > capacity.network
     }
 
     /// Whether the hosts that are on, less `without`, could lose their `spare_hosts` largest and
@@ -214,7 +227,9 @@ impl Cluster {
         let booting = |standing: Standing| (standing.state == HostState::Booting).then_some(id);
         let sleeping =
             |standing: Standing| (standing.state == HostState::Asleep).then_some(preferred);
-        toggle(&mut self.by_allocation, allocation(before), allocation(after));
+        if let Some(by_allocation) = self.by_allocation.get_mut() {
+            toggle(by_allocation, allocation(before), allocation(after));
+        }
         toggle(&mut self.empty, empty(before), empty(after));
         toggle(&mut self.booting, booting(before), booting(after));
         toggle(&mut self.sleeping, sleeping(before), sleeping(after));

@@ -40,7 +40,7 @@ impl Manager {
     /// Cancels the host's moves that have not begun. The others wait for it to return.
     pub(super) fn lose(&mut self, host: HostId, state: HostState) {
         self.cluster.set_state(host, state);
-        self.consolidations.retain(|(from, _)| *from != host);
+        self.consolidations.forget(host);
         if !self.cluster.host(host).roster.is_empty() {
             self.moves_where(|step| step.involves(host))
                 .into_iter()
@@ -57,6 +57,9 @@ impl Manager {
         if woken {
             self.cluster.bookkeeping(host).woken_at = Some(self.cluster.now);
             self.send(host, ToAgent::Woken);
+        }
+        if let Some(advice) = self.advice {
+            self.send(host, ToAgent::Advice(Box::new(advice)));
         }
         let has_moves =
             !self.cluster.host(host).roster.is_empty() || self.cluster.host(host).migrations > 0;
@@ -104,6 +107,7 @@ impl Manager {
         if record.host.is_none() && record.op.is_none() {
             (record.host, record.vm) = (Some(host), vm);
         } else {
+            self.duplicates.push((vm.id, host));
             self.record(Record::Duplicate { vm, host });
         }
     }

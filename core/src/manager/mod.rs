@@ -1,6 +1,7 @@
 //! The state machine of the manager.
 
 mod cluster;
+mod consolidations;
 mod host;
 mod membership;
 mod moves;
@@ -16,7 +17,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use crate::message::{Expected, Purpose, Request, Step, Terms, ToAgent, ToManager};
+use crate::message::{Advice, Expected, Purpose, Step, Terms, ToAgent, ToManager};
 use crate::policy::{ManagerPolicy, Policy};
 use crate::random::{self, Stream};
 use crate::{Epoch, HostId, Limits, OpId, Refusal, Time, Vm, VmId};
@@ -97,6 +98,8 @@ pub enum Record {
     Sleeping(HostId),
     Waking(HostId),
     WakeFailed(HostId),
+    /// Demand has gone past the whole fleet's capacity, or come back within it.
+    BeyondFleet(bool),
 }
 
 /// Invites hosts, chooses among their bids, orders the moves and decides who sleeps.
@@ -118,9 +121,9 @@ pub struct Manager {
     waiting: VecDeque<VmId>,
     /// Room has appeared, so the waiting VMs get another round by this time.
     retry_at: Option<Time>,
-    /// Heard one at a time, so that two hosts never empty into each other.
-    consolidations: VecDeque<(HostId, Box<Request>)>,
-    consolidating: Option<HostId>,
+    consolidations: consolidations::Consolidations,
+    advice: Option<Advice>,
+    beyond_fleet: bool,
     rounds: Table<OpId, rounds::Round>,
     moves: Table<OpId, moves::Move>,
     /// Moves that may begin as soon as the limits allow, most urgent first.
@@ -128,6 +131,8 @@ pub struct Manager {
     migrations: usize,
     /// Migrations of an earlier manager whose source has not connected yet.
     inherited: Vec<(HostId, Expected)>,
+    /// Copies of a VM on hosts other than the one in its record.
+    duplicates: Vec<(VmId, HostId)>,
     sequence: u64,
     review_at: Time,
     /// No later than any round's deadline.
@@ -147,13 +152,15 @@ impl Manager {
             arrivals: VecDeque::new(),
             waiting: VecDeque::new(),
             retry_at: None,
-            consolidations: VecDeque::new(),
-            consolidating: None,
+            consolidations: consolidations::Consolidations::default(),
+            advice: None,
+            beyond_fleet: false,
             rounds: Table::default(),
             moves: Table::default(),
             ready: VecDeque::new(),
             migrations: 0,
             inherited: Vec::new(),
+            duplicates: Vec::new(),
             sequence: 0,
             review_at: now.next_beat(config.review_period, Duration::ZERO) + config.reply_timeout,
             rounds_due: None,
@@ -219,6 +226,7 @@ impl Manager {
             self.review_at = now.next_beat(self.config.review_period, self.config.reply_timeout);
             self.review();
         }
+        self.consolidations.release(now);
         if self.retry_at.is_some_and(|due| due <= now) {
             self.retry_waiting();
         }
@@ -226,7 +234,10 @@ impl Manager {
     }
 
     pub fn next_deadline(&self) -> Time {
-        [self.rounds_due, self.retry_at].into_iter().flatten().fold(self.review_at, Time::min)
+        [self.rounds_due, self.retry_at, self.consolidations.gathering_until()]
+            .into_iter()
+            .flatten()
+            .fold(self.review_at, Time::min)
     }
 
     pub fn poll_effect(&mut self) -> Option<Effect> {
@@ -242,6 +253,10 @@ impl Manager {
         let plan = self.policy.review(&self.cluster, &mut self.stream);
         self.carry_out(plan);
         self.balance_power();
+        if self.cluster.is_beyond_capacity() != self.beyond_fleet {
+            self.beyond_fleet = !self.beyond_fleet;
+            self.record(Record::BeyondFleet(self.beyond_fleet));
+        }
     }
 
     /// Begins whatever the last input has made possible.

@@ -50,7 +50,9 @@ impl Manager {
     /// The host and latest figures of a VM, if it may be moved for this purpose.
     pub(super) fn movable(&self, vm: VmId, purpose: Purpose) -> Option<(HostId, &Guest)> {
         let record = self.vms.get(&vm).filter(|record| record.op.is_none() && !record.stopping)?;
-        let host = self.cluster.host(record.host?);
+        let host = self
+            .cluster
+            .host(record.host.filter(|_| self.duplicates.iter().all(|&(copy, _)| copy != vm))?);
         let entry = host.roster.get(vm).filter(|_| host.state == HostState::Awake)?;
         (purpose == Purpose::Relief || entry.rests_until <= self.cluster.now)
             .then_some((host.id, &entry.guest))
@@ -100,7 +102,7 @@ impl Manager {
     pub(super) fn announce(&mut self, op: OpId) {
         if self.invites {
             let Move { guest, target, purpose, .. } = &self.moves[&op];
-            let offer = Offer { guest: guest.clone(), purpose: *purpose, ceiling: None };
+            let offer = Offer::new(guest.clone(), *purpose);
             self.send(*target, ToAgent::Reserve { op, offer, forced: true });
         }
     }
@@ -260,7 +262,8 @@ impl Manager {
             step.guest = *latest;
         }
         self.enter(op, Stage::Settling);
-        self.vms[&vm].host = None;
+        self.vms[&vm].host.take_if(|host| *host == from);
+        self.duplicates.retain(|&copy| copy != (vm, from));
         self.cluster.update(from, |host| host.roster.remove(vm));
         self.ask(op);
     }
@@ -276,7 +279,11 @@ impl Manager {
         let (vm, now) = (guest.vm.clone(), self.cluster.now);
         let rests_until = if source.is_some() { now + self.config.limits.vm_rest } else { now };
         self.cluster.update(target, |host| host.roster.insert(guest, Role::Resident, rests_until));
-        self.vms[&vm.id].host = Some(target);
+        if let Some(other) = self.vms[&vm.id].host.replace(target).filter(|&other| other != target)
+        {
+            self.duplicates.push((vm.id, other));
+            self.record(Record::Duplicate { vm: vm.clone(), host: other });
+        }
         self.pursue_stop(vm.id);
         self.record(if source.is_some() {
             Record::Migrated { vm, to: target }

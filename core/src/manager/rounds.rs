@@ -6,7 +6,7 @@ use rand::seq::{SliceRandom, index};
 
 use super::{Effect, Host, HostState, Manager};
 use crate::message::{Bid, Offer, Purpose, Request, ToAgent};
-use crate::{Guest, HostId, OpId, Role, Time};
+use crate::{Guest, HostId, OpId, Role, Time, Watts};
 
 /// Past this, new VMs queue for a round.
 const OPEN_ROUNDS_MAX: usize = 256;
@@ -34,7 +34,8 @@ enum Phase {
     Bidding,
     /// Enough have answered.
     Closing,
-    Reserving(HostId),
+    /// With the cost that it bid.
+    Reserving(HostId, Watts),
 }
 
 impl Round {
@@ -65,10 +66,18 @@ impl Round {
 impl Manager {
     pub(super) fn request(&mut self, from: HostId, request: Box<Request>) {
         match request.purpose {
-            Purpose::Consolidation => self.consolidations.push_back((from, request)),
+            Purpose::Consolidation => self.consolidations.push(
+                from,
+                request,
+                self.cluster.now + self.config.reply_timeout,
+            ),
             Purpose::Relief => self.hear(from, &request),
-            Purpose::Arrival => self.send(from, ToAgent::Answer { granted: Vec::new() }),
+            Purpose::Arrival => self.refuse(from),
         }
+    }
+
+    fn refuse(&mut self, host: HostId) {
+        self.send(host, ToAgent::Answer { granted: Vec::new() });
     }
 
     pub(super) fn open_rounds(&mut self) {
@@ -79,14 +88,12 @@ impl Manager {
             record.queued = false;
             if record.host.is_none() && record.op.is_none() {
                 let guest = Guest::new(record.vm.clone());
-                let offer = Offer { guest, purpose: Purpose::Arrival, ceiling: None };
+                let offer = Offer::new(guest, Purpose::Arrival);
                 self.invite(Round::new(None, offer, Vec::new(), Vec::new()));
             }
         }
-        while self.consolidating.is_none()
-            && let Some((from, request)) = self.consolidations.pop_front()
-        {
-            self.hear(from, &request);
+        while let Some((from, request, hopeful)) = self.consolidations.next() {
+            if hopeful { self.hear(from, &request) } else { self.refuse(from) }
         }
     }
 
@@ -104,13 +111,18 @@ impl Manager {
         let mut rest: Vec<Guest> =
             guests.map(|found| Some(found?.1.clone())).collect::<Option<_>>().unwrap_or_default();
         let Some(guest) = rest.pop().filter(|_| !futile) else {
-            return self.send(from, ToAgent::Answer { granted: Vec::new() });
+            return self.refuse(from);
         };
         if consolidation {
-            self.consolidating = Some(from);
+            self.consolidations.begin(from);
             self.cluster.bookkeeping(from).consolidating = true;
         }
-        let offer = Offer { guest, purpose: request.purpose, ceiling: request.ceiling };
+        let offer = Offer {
+            guest,
+            purpose: request.purpose,
+            ceiling: request.ceiling,
+            budget: request.budget,
+        };
         self.invite(Round::new(Some(from), offer, rest, Vec::new()));
     }
 
@@ -163,7 +175,7 @@ impl Manager {
 
     /// Returns whether this closed the bidding.
     pub(super) fn bid(&mut self, from: HostId, op: OpId, bid: Option<Bid>) -> bool {
-        let bidding = |round: &&mut Round| !matches!(round.phase, Phase::Reserving(_));
+        let bidding = |round: &&mut Round| !matches!(round.phase, Phase::Reserving(..));
         let Some(round) = self.rounds.get_mut(&op).filter(bidding) else { return false };
         round.answered.push(from);
         round.bids.extend(bid.map(|bid| (from, bid)));
@@ -190,18 +202,19 @@ impl Manager {
 
     /// Asks the best bidder that is left to reserve.
     fn choose(&mut self, mut round: Round) {
-        while let Some((host, _)) = round.bids.pop() {
+        while let Some((host, bid)) = round.bids.pop() {
             let bidder = self.cluster.host(host);
             if bidder.state == HostState::Awake
                 && round.may_invite(bidder)
                 && let Some(op) = self.hold(&round.offer, round.source, host)
             {
                 self.send(host, ToAgent::Reserve { op, offer: round.offer.clone(), forced: false });
-                round.phase = Phase::Reserving(host);
+                round.phase = Phase::Reserving(host, bid.cost);
                 return self.await_replies(op, round);
             }
         }
-        if round.second_wave || self.cluster.awake().len() <= self.policy.invitations().first {
+        let sizes = self.policy.invitations();
+        if round.second_wave || sizes.second == 0 || self.cluster.awake().len() <= sizes.first {
             self.fall_back(round);
         } else {
             round.second_wave = true;
@@ -210,8 +223,9 @@ impl Manager {
     }
 
     pub(super) fn reserved(&mut self, op: OpId, ok: bool) {
-        let Some(round) = self.take_round(op) else { return };
-        if ok {
+        let Some(mut round) = self.take_round(op) else { return };
+        if let (true, Phase::Reserving(_, cost)) = (ok, round.phase) {
+            round.offer.budget = round.offer.budget.map(|budget| budget - cost);
             self.placed_one(round, op);
         } else {
             self.withdraw(op);
@@ -249,8 +263,8 @@ impl Manager {
 
     fn end(&mut self, round: Round, placed: bool) {
         if round.offer.purpose == Purpose::Consolidation {
-            self.consolidating
-                .take()
+            self.consolidations
+                .end(placed)
                 .into_iter()
                 .for_each(|host| self.cluster.bookkeeping(host).consolidating = false);
         }
@@ -288,7 +302,7 @@ impl Manager {
                         .filter(|host| round.answered.binary_search(host).is_err());
                     silent.for_each(|&host| self.cluster.bookkeeping(host).silent = true);
                 }
-                Phase::Reserving(host) => {
+                Phase::Reserving(host, _) => {
                     self.cluster.bookkeeping(host).silent = true;
                     self.withdraw(op);
                 }

@@ -123,6 +123,7 @@ impl Manager {
 
     /// A host says that a VM no longer runs there.
     pub(super) fn vanished(&mut self, host: HostId, vm: VmId) {
+        self.duplicates.retain(|&copy| copy != (vm, host));
         if self.cluster.host(host).roster.running().any(|guest| guest.id() == vm) {
             self.cluster.update(host, |host| host.roster.remove(vm));
         }
@@ -136,7 +137,12 @@ impl Manager {
         self.room_appeared(host);
     }
 
+    /// The VM is not where its record had it. If another host runs it, the record follows.
     pub(super) fn forget(&mut self, vm: VmId) {
+        if let Some(index) = self.duplicates.iter().position(|&(copy, _)| copy == vm) {
+            self.vms[&vm].host = Some(self.duplicates.swap_remove(index).1);
+            return self.pursue_stop(vm);
+        }
         let Some(record) = self.vms.swap_remove(&vm) else { return };
         if record.queued {
             self.arrivals.retain(|&queued| queued != vm);

@@ -4,6 +4,7 @@
 //! hard rule or a limit: the state machines check what they propose.
 
 pub mod central;
+mod ebb;
 pub mod ecocloud;
 mod none;
 mod registry;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::manager::{Cluster, Host};
-use crate::message::{Bid, Offer, Purpose, Request};
+use crate::message::{Advice, Bid, Offer, Purpose, Request};
 use crate::random::Stream;
 use crate::{Capacity, Guest, HostId, HostSpec, Load, Roster, Time, Utilisation, VmId};
 pub use registry::{Choice, Definition, Registry};
@@ -34,6 +35,8 @@ pub struct Local<'a> {
     pub roster: &'a Roster,
     /// When the manager woke this host, if it did.
     pub woken_at: Option<Time>,
+    /// The latest that the manager broadcast.
+    pub advice: Option<&'a Advice>,
 }
 
 impl Local<'_> {
@@ -96,6 +99,10 @@ pub struct Move {
 pub struct Plan {
     /// Each batch is carried out whole or not at all. A sleeping target is woken.
     pub batches: Vec<(Purpose, Vec<Move>)>,
+    /// Hosts to wake though no VM is bound for them yet.
+    pub wake: Vec<HostId>,
+    /// For every awake agent.
+    pub advice: Option<Advice>,
 }
 
 /// The half of a policy that runs in the manager. The defaults suit an agent-side policy.

@@ -2,7 +2,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::{Parameter, Params, Policy, PolicyError, central, ecocloud, none};
+use super::{Parameter, Params, Policy, PolicyError, central, ebb, ecocloud, none};
 
 /// A policy that can be asked for by name.
 #[derive(Clone, Copy, Debug, serde::Serialize)]
@@ -24,13 +24,19 @@ pub struct Registry(Vec<Definition>);
 impl Default for Registry {
     fn default() -> Self {
         let central = central::FAMILY.iter().map(|(_, definition)| *definition);
-        Self([ecocloud::DEFINITION].into_iter().chain(central).chain([none::DEFINITION]).collect())
+        Self(
+            [ebb::DEFINITION, ecocloud::DEFINITION]
+                .into_iter()
+                .chain(central)
+                .chain([none::DEFINITION])
+                .collect(),
+        )
     }
 }
 
 impl Registry {
     /// The policy that runs when none is named.
-    pub const DEFAULT_POLICY: &str = "ecocloud";
+    pub const DEFAULT_POLICY: &str = ebb::DEFINITION.name;
 
     /// Adds a policy, in place of any with the same name.
     #[must_use]

@@ -314,8 +314,9 @@ impl<'a> Datacenter<'a> {
             esv: energy_kwh * 100.0 * slatah * pdm,
             mean_awake_hosts: ratio(active_s, seconds),
             mean_cpu_pct: 100.0 * ratio(self.totals.utilisation_s, active_s),
-            waiting_vm_hours: 0.0,
+
             cloudsim: Some(Extras { average_sla_violation_pct, ..self.extras }),
+            ..Results::default()
         };
         Run { results, timeline: self.timeline, ..Run::default() }
     }

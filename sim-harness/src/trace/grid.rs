@@ -10,6 +10,7 @@ use ebb_core::{Vm, VmId};
 use itertools::Itertools;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
+use unicode_normalization::UnicodeNormalization;
 
 use super::sizes::{Size, Sizes, Stated};
 use super::{PUBLISHED_STEP, STEPS_MAX, Trace, TraceVm, Usage};
@@ -130,6 +131,7 @@ pub(super) fn build(
             rows.sort_by_key(|row| row.time_ms);
         }
     });
+    check_names(&series)?;
     let step = step.map_or_else(|| usual_spacing(&series), Ok)?;
     let origin_ms = series
         .iter()
@@ -227,6 +229,26 @@ fn merge(all: Vec<Series>) -> Result<Vec<Series>, String> {
         merged.sort_by(|a, b| a.name.cmp(&b.name));
     }
     Ok(merged)
+}
+
+/// Refuses two spellings that may be one VM. Rows at the same time show them to be two.
+fn check_names(series: &[Series]) -> Result<(), String> {
+    let mut by_spelling = FxHashMap::default();
+    for one in series.iter().filter(|series| series.named_in_rows) {
+        let spelling = one.name.nfkc().collect::<String>().trim_end_matches('.').to_lowercase();
+        let Some(other) = by_spelling.insert(spelling, one) else { continue };
+        if !one
+            .rows()
+            .iter()
+            .any(|row| other.rows().binary_search_by_key(&row.time_ms, |row| row.time_ms).is_ok())
+        {
+            let (one, other) = (quoted(&one.name), quoted(&other.name));
+            return Err(format!(
+                "{one} and {other} may be one VM, spelled two ways; write them alike, or rename one"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// The shortest time between a VM's rows that is common, which neither jitter nor gaps sway.

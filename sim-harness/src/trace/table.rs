@@ -76,10 +76,22 @@ pub(super) fn parse(path: &Path, text: &str, format: Option<Format>) -> Result<P
         };
     }
     let format = format.unwrap_or(header.columns.format());
+    let series = series?;
+    if format == Format::Csv && !header.columns.has(Field::Vm) && mixes_vms(&series[0]) {
+        let cause = "many rows share a time, so they seem to be of several VMs, but the header has no `vm` column";
+        return Err(InputError::at(path, header.line, cause));
+    }
     let unknown = header.columns.unknown().map(quoted).join(", ");
     let note = (format == Format::Csv && !unknown.is_empty())
         .then(|| format!("Columns that were not read: {unknown}."));
-    Ok(Parsed { format, series: series?, notes: note.into_iter().collect() })
+    Ok(Parsed { format, series, notes: note.into_iter().collect() })
+}
+
+/// A VM's own file repeats a time now and then, but not in one row of three.
+fn mixes_vms(series: &Series) -> bool {
+    let distinct =
+        series.rows().iter().map(|row| (row.time_ms, row.cpu.to_bits())).unique().collect_vec();
+    distinct.iter().map(|(time, _)| time).unique().count() * 3 < distinct.len() * 2
 }
 
 /// Whether two readings of a file's dates differ only in their origin, which a file that names

@@ -327,6 +327,7 @@ impl<'a> Ledger<'a> {
         for (demand, record) in self.demands.iter().zip(&self.vms) {
             let Some(demand) = demand else { continue };
             self.demand.cpu += demand.cpu;
+            self.demand.network += demand.network;
             self.demand.vms += 1;
             if record.host.is_none() {
                 self.demand.waiting_cpu += demand.cpu;

@@ -1,6 +1,6 @@
 //! Adds up energy and service over time.
 
-use ebb_core::{Mhz, Time, Watts};
+use ebb_core::{Mbps, Mhz, Resources, Time, Watts};
 
 use super::Floor;
 use crate::{Fleet, Results};
@@ -23,6 +23,7 @@ pub(super) struct Activity {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Demand {
     pub cpu: Mhz,
+    pub network: Mbps,
     pub vms: usize,
     pub waiting_cpu: Mhz,
     pub waiting_vms: usize,
@@ -33,6 +34,7 @@ pub(super) struct Demand {
 pub(super) struct Meter {
     warmup_ends: Time,
     floor: Floor,
+    capacity: Resources,
     /// Since the last call to `take_joules`, warm-up or not.
     recent_joules: f64,
     joules: f64,
@@ -46,6 +48,7 @@ pub(super) struct Meter {
     migration_mhz: f64,
     vms: f64,
     waiting_vms: f64,
+    beyond_fleet: f64,
     pub migrations: u64,
     pub wakes: u64,
     pub sleeps: u64,
@@ -53,7 +56,8 @@ pub(super) struct Meter {
 
 impl Meter {
     pub fn new(fleet: &Fleet, warmup_ends: Time) -> Self {
-        Self { warmup_ends, floor: Floor::new(fleet), ..Self::default() }
+        let capacity = fleet.hosts().iter().map(|spec| spec.resources()).sum();
+        Self { warmup_ends, floor: Floor::new(fleet), capacity, ..Self::default() }
     }
 
     pub fn counts(&self, time: Time) -> bool {
@@ -84,6 +88,9 @@ impl Meter {
         let seconds = self.seconds(from, to);
         self.demand_mhz += demand.cpu.0 * seconds;
         self.vms += demand.vms as f64 * seconds;
+        if demand.cpu > self.capacity.cpu || demand.network > self.capacity.network {
+            self.beyond_fleet += seconds;
+        }
         if demand.waiting_vms > 0 {
             self.unserved_mhz += demand.waiting_cpu.0 * seconds;
             self.waiting_vms += demand.waiting_vms as f64 * seconds;
@@ -110,6 +117,7 @@ impl Meter {
             floor_kwh: self.floor_joules / JOULES_PER_KWH,
             overload_pct: 100.0 * overload,
             unserved_pct: 100.0 * ratio(self.unserved_mhz, self.demand_mhz),
+            beyond_fleet_pct: 100.0 * ratio(self.beyond_fleet, seconds),
             migrations: self.migrations,
             migrations_per_vm_day: ratio(self.migrations as f64, self.vms / 86_400.0),
             wakes: self.wakes,

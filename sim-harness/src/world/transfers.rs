@@ -59,7 +59,14 @@ impl<H: Clone + Eq + Hash> Transfers<H> {
             entry.or_insert_with(|| Link { capacity, ..Link::default() }).flows.push(key);
             index
         });
-        self.flows.insert(Flow { vm, links, megabits_left: memory.megabits(), rate: Mbps(0.0), since: now, ends_at: now });
+        self.flows.insert(Flow {
+            vm,
+            links,
+            megabits_left: memory.megabits(),
+            rate: Mbps(0.0),
+            since: now,
+            ends_at: now,
+        });
         self.by_vm.insert(vm, key);
         self.reshare(now, links);
     }
@@ -72,14 +79,19 @@ impl<H: Clone + Eq + Hash> Transfers<H> {
     /// The same, among the transfers that leave one host.
     pub fn next_end_from(&self, host: &H) -> Option<(Time, VmId)> {
         let source = self.links.get_index_of(host)?;
-        self.flows_of(source).filter(|flow| flow.links[0] == source).map(|flow| (flow.ends_at, flow.vm)).min()
+        self.flows_of(source)
+            .filter(|flow| flow.links[0] == source)
+            .map(|flow| (flow.ends_at, flow.vm))
+            .min()
     }
 
     /// Ends or aborts a transfer, and gives its source and destination.
     pub fn remove(&mut self, now: Time, vm: VmId) -> Option<[H; 2]> {
         let key = self.by_vm.swap_remove(&vm)?;
         let [from, to] = self.flows.remove(key).links;
-        [from, to].into_iter().for_each(|link| self.links[link].flows.retain(|&other| other != key));
+        [from, to]
+            .into_iter()
+            .for_each(|link| self.links[link].flows.retain(|&other| other != key));
         self.reshare(now, [from, to]);
         Some([self.links.get_index(from)?.0.clone(), self.links.get_index(to)?.0.clone()])
     }
@@ -100,7 +112,9 @@ impl<H: Clone + Eq + Hash> Transfers<H> {
                 if rate != flow.rate {
                     flow.megabits_left -= flow.rate.0 * Time(now.0 - flow.since.0).as_secs();
                     (flow.rate, flow.since) = (rate, now);
-                    flow.ends_at = Time(now.0.saturating_add((flow.megabits_left / rate.0 * 1000.0 + 0.5) as u64));
+                    flow.ends_at = Time(
+                        now.0.saturating_add((flow.megabits_left / rate.0 * 1000.0 + 0.5) as u64),
+                    );
                 }
             }
             self.requeue(index);
@@ -121,7 +135,8 @@ impl<H: Clone + Eq + Hash> Transfers<H> {
         loop {
             let Reverse((time, link)) = *self.queue.peek()?;
             // A change at a flow's other end may have slowed it since its link was queued.
-            let first = (self.links[link].queued == Some(time)).then(|| self.requeue(link)).flatten();
+            let first =
+                (self.links[link].queued == Some(time)).then(|| self.requeue(link)).flatten();
             match first {
                 Some((end, _)) if end == time => return first,
                 _ => self.queue.pop(),
@@ -137,10 +152,12 @@ mod tests {
     #[test]
     fn the_queue_always_gives_the_earliest_end() {
         use ebb_core::random::{self, RngExt};
-        let (mut transfers, mut stream, mut now) = (Transfers::default(), random::stream(1, ""), Time::ZERO);
+        let (mut transfers, mut stream, mut now) =
+            (Transfers::default(), random::stream(1, ""), Time::ZERO);
         for vm in 0..5000 {
             let from = stream.random_range(0..8);
-            let ends = [from, (from + stream.random_range(1..8)) % 8].map(|host| (host, Mbps(100.0 * f64::from(host + 1))));
+            let ends = [from, (from + stream.random_range(1..8)) % 8]
+                .map(|host| (host, Mbps(100.0 * f64::from(host + 1))));
             transfers.begin(now, VmId(vm), Mib(stream.random_range(1.0..50.0)), ends[0], ends[1]);
             while transfers.flows.len() > stream.random_range(5..30) {
                 let (end, vm) = transfers.next_end().unwrap();

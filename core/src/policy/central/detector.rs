@@ -80,7 +80,8 @@ impl Trend {
         let line = fit(samples, &self.weights)?;
         let residuals: [f64; FIT_SAMPLES] =
             std::array::from_fn(|age| (samples[age] - line(age as f64)).abs());
-        let cutoff = Some(6.0 * Sorted::new(&residuals).median()).filter(|&cutoff| cutoff > 1e-9)?;
+        let cutoff =
+            Some(6.0 * Sorted::new(&residuals).median()).filter(|&cutoff| cutoff > 1e-9)?;
         let bisquare = |age: usize| (1.0 - (residuals[age] / cutoff).powi(2)).max(0.0).powi(2);
         Some(fit(samples, &std::array::from_fn(|age| self.weights[age] * bisquare(age)))?(-1.0))
     }
@@ -88,7 +89,10 @@ impl Trend {
 
 /// The weighted least-squares line, as a function of age.
 #[inline]
-fn fit(samples: &[f64; FIT_SAMPLES], weights: &[f64; FIT_SAMPLES]) -> Option<impl Fn(f64) -> f64 + use<>> {
+fn fit(
+    samples: &[f64; FIT_SAMPLES],
+    weights: &[f64; FIT_SAMPLES],
+) -> Option<impl Fn(f64) -> f64 + use<>> {
     let [mut total, mut x, mut y, mut xx, mut xy] = [0.0; 5];
     for (age, (sample, weight)) in samples.iter().zip(weights).enumerate() {
         let weighted_age = weight * age as f64;
@@ -131,8 +135,11 @@ fn median_absolute_deviation(history: &[f64]) -> f64 {
     let sorted = Sorted::new(history);
     let median = sorted.median();
     // The values nearest the median are neighbours, so no second sort is needed.
-    let reach = |first: usize, last: usize| (median - sorted.at(first)).max(sorted.at(last) - median);
-    sorted.middle(|index| (index..sorted.1).map(|last| reach(last - index, last)).fold(f64::MAX, f64::min))
+    let reach =
+        |first: usize, last: usize| (median - sorted.at(first)).max(sorted.at(last) - median);
+    sorted.middle(|index| {
+        (index..sorted.1).map(|last| reach(last - index, last)).fold(f64::MAX, f64::min)
+    })
 }
 
 /// The quartiles are the values of rank (n + 1) / 4 and 3 (n + 1) / 4, with halves rounded up.

@@ -1,0 +1,32 @@
+//! The default policy: the least energy that keeps an overload budget. docs/default-policy.md
+//! explains it.
+
+mod budget;
+mod costs;
+mod horizon;
+mod regret;
+mod replacement;
+mod steward;
+mod trials;
+
+use std::sync::Arc;
+
+use super::{Definition, Parameter, Policy, parse_number};
+
+pub(super) const DEFINITION: Definition = Definition {
+    name: "ebb",
+    about: "The least energy that keeps an overload budget; each host forecasts its own VMs",
+    parameters: &[Parameter {
+        key: "risk",
+        default: "1%",
+        about: "The share of host time in which CPU or bandwidth may be saturated",
+    }],
+    limited: true,
+    build: |params| {
+        let in_range = |text: &str| parse_number(text).filter(|risk| (1e-4..=0.25).contains(risk));
+        let risk = params.get("risk", "a share from 0.01% to 25%, such as 1% or 0.01", in_range)?;
+        let steward = steward::Steward::new(risk);
+        let trials = trials::Trials { first_advice: steward.advice };
+        Ok(Policy { manager: Box::new(steward), agent: Some(Arc::new(trials)) })
+    },
+};

@@ -1,0 +1,78 @@
+//! Wakes efficient hosts for wasteful ones to empty into. A drain alone can never do that, because
+//! consolidation wakes no host.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::costs::Appraiser;
+use crate::manager::{Cluster, Host};
+use crate::message::Advice;
+use crate::{HostId, Time};
+
+/// How long the woken hosts get to fill.
+pub(super) const ATTEMPT: Duration = Duration::from_secs(30 * 60);
+/// With more room than this many hosts, plain drains come first.
+const ROOM_MAX_HOSTS: f64 = 3.0;
+const FAILURES_MAX: u32 = 8;
+
+#[derive(Default)]
+pub(super) struct Replacement {
+    began: Option<Time>,
+    /// How many hosts the last attempt hoped to retire.
+    wasteful: usize,
+    /// Each attempt that retires none doubles the pause before the next.
+    failures: u32,
+}
+
+impl Replacement {
+    fn since(&self, now: Time) -> Duration {
+        self.began.map_or(Duration::MAX, |began| now.since(began))
+    }
+
+    pub fn is_under_way(&self, cluster: &Cluster, advice: &Advice) -> bool {
+        self.since(cluster.now()) < ATTEMPT
+            && cluster.empty().any(|host| !Appraiser::of(host, advice, 1.0).is_wasteful())
+    }
+
+    /// The hosts to wake, if an attempt is due.
+    pub fn attempt(&mut self, cluster: &Cluster, advice: &Advice) -> Vec<HostId> {
+        let is_wasteful = |host: &Host| Appraiser::of(host, advice, 1.0).is_wasteful();
+        if self.since(cluster.now()) < ATTEMPT * (1 << self.failures)
+            || !cluster.awake().any(is_wasteful)
+        {
+            return Vec::new();
+        }
+        let best = cluster
+            .sleeping()
+            .dedup_by(|one, next| one.spec.is_like(&next.spec))
+            .find(|host| !is_wasteful(host));
+        let Some(best) =
+            best.filter(|best| advice.room.cpu <= best.capacity.resources.cpu * ROOM_MAX_HOSTS)
+        else {
+            return Vec::new();
+        };
+        let could_retire = |host: &&Host| {
+            let can_move =
+                host.roster.rested(cluster.now()).count() == host.roster.entries().len().max(1);
+            is_wasteful(host)
+                && can_move
+                && Appraiser::of(best, advice, advice.later_growth)
+                    .appraise(host.roster.load())
+                    .fill
+                    <= 1.0
+        };
+        let wasteful = cluster.awake().filter(could_retire).count();
+        if wasteful > 0 {
+            let in_vain = self.began.is_some() && wasteful >= self.wasteful;
+            let failures = if in_vain { FAILURES_MAX.min(self.failures + 1) } else { 0 };
+            *self = Self { began: Some(cluster.now()), wasteful, failures };
+        }
+        cluster
+            .sleeping()
+            .filter(|host| host.spec.is_like(&best.spec))
+            .take(wasteful.div_ceil(2))
+            .map(|host| host.id)
+            .collect()
+    }
+}
