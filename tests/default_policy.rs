@@ -108,7 +108,7 @@ fn five_hosts_keep_the_budget_with_at_most_one_more_than_the_fewest_that_could()
 #[test]
 fn the_budget_holds_on_spiky_correlated_and_bandwidth_bound_loads() {
     type Demand = fn(usize, usize) -> Resources;
-let loads: [(&str, Demand); 4] = [
+    let loads: [(&str, Demand); 4] = [
         ("rare spikes", |vm, step| cpu(if noise(vm, step) < 0.03 { 2500.0 } else { 250.0 })),
         ("shared noise", |vm, step| {
             cpu(200.0 + 400.0 * noise(vm, step) + 300.0 * noise(9999, step).powi(2))

@@ -21,11 +21,12 @@ pub struct Load {
 impl Load {
     #[inline]
     pub fn of(guest: &Guest) -> Self {
+        let (allocated_cpu, allocated_memory) = (guest.cpu_size, guest.memory_size);
         Self {
             demand: guest.demand,
-            allocated_cpu: guest.vm.cpu,
-            allocated_memory: guest.vm.memory,
-            cpu: Outlook::of(&guest.cpu, guest.vm.cpu.0, guest.samples),
+            allocated_cpu,
+            allocated_memory,
+            cpu: Outlook::of(&guest.cpu, allocated_cpu.0, guest.samples),
             // Bandwidth has no size, so its level stands in.
             network: Outlook::of(&guest.network, guest.network.level.into(), guest.samples),
         }
@@ -44,8 +45,6 @@ pub enum Role {
 
 #[derive(Clone, Debug)]
 pub struct Entry {
-    /// The guest's, kept here so that a search follows no pointer.
-    id: VmId,
     pub guest: Guest,
     pub role: Role,
     /// Until then only overload relief may move it.
@@ -113,7 +112,7 @@ impl Roster {
     /// Replaces any entry for the same VM.
     pub(crate) fn insert(&mut self, guest: Guest, role: Role, rests_until: Time) {
         self.remove(guest.id());
-        self.entries.push(Entry { id: guest.id(), guest, role, rests_until });
+        self.entries.push(Entry { guest, role, rests_until });
         self.count(self.entries.len() - 1);
     }
 
@@ -139,7 +138,7 @@ impl Roster {
         for sample in samples {
             // Samples mostly come in the roster's order, so the search starts where the last ended.
             let mut order = (next..self.entries.len()).chain(0..next);
-            if let Some(index) = order.find(|&index| self.entries[index].id == sample.vm) {
+            if let Some(index) = order.find(|&index| self.entries[index].guest.id() == sample.vm) {
                 let entry = &mut self.entries[index];
                 entry.guest.record(sample.demand);
                 if entry.role != Role::Leaving {
@@ -162,7 +161,7 @@ impl Roster {
     }
 
     fn position(&self, vm: VmId) -> Option<usize> {
-        self.entries.iter().position(|entry| entry.id == vm)
+        self.entries.iter().position(|entry| entry.guest.id() == vm)
     }
 
     /// Sums afresh, so that rounding never builds up.
@@ -174,7 +173,7 @@ impl Roster {
     #[inline]
     fn count(&mut self, index: usize) {
         let Entry { guest, role, .. } = &self.entries[index];
-        self.held_memory += guest.vm.memory;
+        self.held_memory += guest.memory_size;
         if *role != Role::Leaving {
             self.load += Load::of(guest);
             self.staying += 1;
@@ -183,7 +182,7 @@ impl Roster {
 
     fn discount(&mut self, index: usize) {
         let Entry { guest, role, .. } = &self.entries[index];
-        self.held_memory -= guest.vm.memory;
+        self.held_memory -= guest.memory_size;
         if *role != Role::Leaving {
             self.staying -= 1;
             // An empty host's load is exactly nothing.

@@ -35,6 +35,10 @@ pub struct Sample {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Guest {
     pub vm: Arc<Vm>,
+    // Copied from `vm`, so that adding up a roster follows no pointers.
+    pub(crate) id: VmId,
+    pub(crate) cpu_size: Mhz,
+    pub(crate) memory_size: Mib,
     /// The latest sample or, until there is one, the VM's full size.
     pub demand: Resources,
     /// How many there have been.
@@ -50,11 +54,20 @@ impl Guest {
     pub fn new(vm: Arc<Vm>) -> Self {
         let demand = Resources { cpu: vm.cpu, memory: vm.memory, network: Mbps(0.0) };
         let cpu = Forecast { next: vm.cpu.0 as f32, ..Forecast::default() };
-        Self { vm, demand, samples: 0, cpu, network: Forecast::default() }
+        Self {
+            id: vm.id,
+            cpu_size: vm.cpu,
+            memory_size: vm.memory,
+            vm,
+            demand,
+            samples: 0,
+            cpu,
+            network: Forecast::default(),
+        }
     }
 
     pub fn id(&self) -> VmId {
-        self.vm.id
+        self.id
     }
 
     pub fn is_measured(&self) -> bool {

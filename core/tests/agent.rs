@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use ebb_core::agent::{Agent, Command, Effect, HostEvent};
 use ebb_core::message::{Expected, Offer, Outcome, Peer, Purpose, Step, Terms, ToAgent, ToManager};
-use ebb_core::policy::Registry;
 use ebb_core::policy::ecocloud::{assignment_function, low_migration_function};
+use ebb_core::policy::{Local, Registry};
 use ebb_core::{
-    Epoch, Guest, HostSpec, Mbps, Mhz, Mib, OpId, PowerCurve, Resources, Sample, Time, Vm, VmId,
-    Watts,
+    Capacity, Epoch, Guest, HostSpec, Mbps, Mhz, Mib, OpId, PowerCurve, Resources, Sample, Time,
+    Vm, VmId, Watts,
 };
 
 const EPOCH: Epoch = Epoch(5);
@@ -38,6 +38,8 @@ fn offer(vm: Arc<Vm>) -> Offer {
 /// A host with 1000 of each resource.
 struct Host {
     agent: Agent,
+    spec: HostSpec,
+    capacity: Capacity,
     now: Time,
 }
 
@@ -53,10 +55,10 @@ impl Host {
             sleep_power: Watts(0.0),
             boot: Duration::ZERO,
         };
-        let mut agent = Agent::new(Time::ZERO, Arc::new(spec), PERIOD, running);
+        let mut agent = Agent::new(Time::ZERO, Arc::new(spec.clone()), PERIOD, running);
         let policy = Registry::default().choose(policy).unwrap().build().agent;
         assert!(agent.connect(Time::ZERO, EPOCH, TERMS, policy, &mut Vec::new()));
-        Self { agent, now: Time::ZERO }
+        Self { agent, capacity: Capacity::new(&spec, 1.0), spec, now: Time::ZERO }
     }
 
     fn at_load(policy: &str, demand: Resources) -> Self {
@@ -75,6 +77,27 @@ impl Host {
         let mut out = Vec::new();
         self.agent.handle_host_event(self.now, event, &mut out);
         out
+    }
+
+    /// Whether the sample led to a request, which is then refused.
+    fn sample(&mut self, cpu: f64) -> bool {
+        let effects = self.event(HostEvent::Sampled(vec![Sample {
+            vm: RESIDENT,
+            demand: Resources::new(cpu, 0.0, 0.0),
+        }]));
+        self.tell(ToAgent::Answer { granted: Vec::new() });
+        effects.iter().any(|effect| matches!(effect, Effect::Send(ToManager::Request(_))))
+    }
+
+    fn local(&self) -> Local<'_> {
+        Local {
+            now: self.now,
+            spec: &self.spec,
+            capacity: &self.capacity,
+            roster: self.agent.roster(),
+            woken_at: None,
+            advice: None,
+        }
     }
 
     fn reserves(&mut self, sequence: u64, vm: Arc<Vm>, forced: bool) -> bool {
@@ -134,6 +157,77 @@ fn measured_migration_rates_match_the_low_migration_function() {
         host.tell(ToAgent::Answer { granted: Vec::new() });
     }
     assert_rate(requests as f64 / 20_000.0, low_migration_function(0.45, 0.5, 0.25));
+}
+
+/// Under the default policy, after 48 samples of a load that swings by `swing` about `mean`.
+fn forecasting(mean: f64, swing: f64) -> Host {
+    let mut host = Host::new("ebb", vec![vm(RESIDENT.0, 1000.0, 1.0)]);
+    for step in 0..48 {
+        host.sample(mean + if step % 2 == 0 { swing } else { -swing });
+    }
+    host
+}
+
+#[test]
+fn the_default_policy_bids_and_migrates_with_the_probabilities_that_its_own_state_gives() {
+    let (policy, small) =
+        (Registry::default().choose("ebb").unwrap().build().agent.unwrap(), vm(1, 1.0, 1.0));
+    let (mut bid_odds, mut migration_odds) = (Vec::new(), Vec::new());
+    for mean in [100.0, 500.0, 880.0, 900.0, 910.0, 920.0, 925.0, 930.0, 935.0, 940.0, 990.0] {
+        let mut host = forecasting(mean, 10.0);
+        let expected = policy
+            .assignment(&host.local(), &offer(small.clone()))
+            .map_or(0.0, |chance| chance.probability);
+        assert_rate(host.bid_rate(&small), expected);
+        bid_odds.push(expected);
+
+        let (mut requests, mut expected) = (0.0, 0.0);
+        for step in 0..20_000 {
+            requests += f64::from(host.sample(mean + if step % 2 == 0 { 10.0 } else { -10.0 }));
+            expected += policy.migration_probability(&host.local());
+        }
+        assert_rate(requests / 20_000.0, expected / 20_000.0);
+        migration_odds.push(expected / 20_000.0);
+    }
+    for odds in [bid_odds, migration_odds] {
+        assert!(
+            odds.contains(&0.0)
+                && odds.contains(&1.0)
+                && odds.iter().any(|odds| (0.05..0.95).contains(odds)),
+            "{odds:?}"
+        );
+    }
+}
+
+#[test]
+fn of_two_hosts_with_one_mean_only_the_steadier_bids() {
+    let rates = [5.0, 280.0].map(|swing| forecasting(700.0, swing).bid_rate(&vm(1, 10.0, 1.0)));
+    assert_eq!(rates, [1.0, 0.0]);
+}
+
+#[test]
+fn a_forecast_follows_a_smooth_load_and_averages_a_noisy_one_and_travels_with_its_vm() {
+    let mut smooth = Host::new("ebb", vec![vm(RESIDENT.0, 1000.0, 1.0)]);
+    (0..100).for_each(|step| _ = smooth.sample(f64::from(step) * 5.0));
+    let next = |host: &Host| host.agent.roster().get(RESIDENT).unwrap().guest.cpu.next;
+    let mut noisy = forecasting(500.0, 200.0);
+    assert!(
+        next(&smooth) > 490.0 && (470.0..530.0).contains(&next(&noisy)),
+        "{} {}",
+        next(&smooth),
+        next(&noisy)
+    );
+
+    let before = noisy.agent.roster().get(RESIDENT).unwrap().guest.clone();
+    noisy.tell(ToAgent::Migrate {
+        op: op(1),
+        vm: RESIDENT,
+        target: Peer { name: "other".into(), network: Mbps(1.0) },
+    });
+    let report = noisy.event(HostEvent::Migrated { vm: RESIDENT, outcome: Outcome::Moved });
+    assert!(
+        matches!(&report[..], [Effect::Send(ToManager::Migrated { guest: Some(guest), .. })] if **guest == before)
+    );
 }
 
 #[test]

@@ -140,7 +140,11 @@ impl Driver {
     }
 
     fn send(&mut self, now: Time, to: HostId, message: v1::ToAgent) {
-        let Some(error) = self.connections.get(&to).and_then(|link| link.outbound.try_send(message).err()) else { return };
+        let Some(error) =
+            self.connections.get(&to).and_then(|link| link.outbound.try_send(message).err())
+        else {
+            return;
+        };
         tracing::warn!(host = %self.manager.cluster().host(to).spec.name, "dropping the agent: {error}");
         self.disconnect(now, to);
     }

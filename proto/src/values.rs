@@ -217,13 +217,10 @@ impl Wire for Guest {
     }
 
     fn decode(form: v1::Guest) -> Result<Self, Malformed> {
-        Ok(Self {
-            vm: Arc::new(required(form.vm)?),
-            demand: required(form.demand)?,
-            samples: form.samples,
-            cpu: required(form.cpu)?,
-            network: required(form.network)?,
-        })
+        let mut guest = Self::new(Arc::new(required(form.vm)?));
+        (guest.demand, guest.samples) = (required(form.demand)?, form.samples);
+        (guest.cpu, guest.network) = (required(form.cpu)?, required(form.network)?);
+        Ok(guest)
     }
 }
 

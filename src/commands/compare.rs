@@ -1,4 +1,6 @@
-use std::io::Write;
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use ebb_core::policy::Registry;
@@ -25,6 +27,9 @@ pub struct Args {
     /// Write a self-contained HTML report with charts
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Write the chart of energy against overload as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     /// Write a row for each run
     #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
@@ -64,13 +69,14 @@ pub fn run(args: &Args, registry: &Registry) -> anyhow::Result<()> {
     let create = |path: &Path| {
         output::create(path, args.trace.iter().chain(&args.replay.fleet).map(PathBuf::as_path))
     };
-    if args.report.is_some() && args.report == args.csv {
-        return Err(BadInput("--report and --csv name the same file".into()).into());
+    let outputs = [&args.report, &args.chart, &args.csv];
+    if outputs.into_iter().flatten().collect::<BTreeSet<_>>().len()
+        < outputs.into_iter().flatten().count()
+    {
+        return Err(BadInput("--report, --chart and --csv must name different files".into()).into());
     }
-    let (report, csv) = (
-        args.report.as_deref().map(create).transpose()?,
-        args.csv.as_deref().map(create).transpose()?,
-    );
+    let [report, chart, csv] = outputs.map(|path| path.as_deref().map(create).transpose());
+    let (report, chart, csv) = (report?, chart?, csv?);
     if let Some(folder) = &args.events {
         std::fs::create_dir_all(folder)
             .map_err(|error| BadInput(format!("{}: cannot be made: {error}", folder.display())))?;
@@ -89,9 +95,10 @@ pub fn run(args: &Args, registry: &Registry) -> anyhow::Result<()> {
     drop(progress);
 
     csv.map_or(Ok(()), |file| comparison.write_csv(file))?;
-    if let Some(mut file) = report {
-        file.write_all(comparison.html()?.as_bytes()).and_then(|()| file.flush())?;
-    }
+    let save =
+        |mut file: BufWriter<File>, text: String| file.write_all(text.as_bytes()).and(file.flush());
+    report.map_or(Ok(()), |file| save(file, comparison.html()?))?;
+    chart.map_or(Ok(()), |file| save(file, comparison.chart()?))?;
     if args.replay.json {
         return output::print_json(&comparison);
     }

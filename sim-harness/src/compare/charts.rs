@@ -1,4 +1,4 @@
-//! The report's charts, as SVG. They hold numbers and our own words only, never a user's text.
+//! The report's charts, as SVG. plotters escapes their text.
 
 use std::error::Error;
 use std::io;
@@ -11,6 +11,7 @@ use super::Estimate;
 use super::heat_map::HeatMap;
 
 const WIDTH: u32 = 920;
+const POINTS_LABELLED_MAX: usize = 12;
 const FONT: (&str, i32) = ("sans-serif", 16);
 const PALETTE: [u32; 10] = [
     0x1f6fb2, 0xe07b00, 0x2a9134, 0xc8323c, 0x8055b5, 0x80513f, 0xd156a8, 0x666666, 0x9a9a12,
@@ -32,17 +33,25 @@ fn short(number: &f64) -> String {
     ((number * 1e6).round() / 1e6 + 0.0).to_string()
 }
 
-/// With `counted`, the x axis is labelled at each whole number from 1.
+#[derive(Clone, Copy, PartialEq)]
+enum Style {
+    Plain,
+    /// The x axis is labelled only at whole numbers.
+    Counted,
+    Legend,
+}
+
 fn draw(
     height: u32,
     x: Axis,
     y: Axis,
-    counted: bool,
+    style: Style,
     series: impl FnOnce(&mut Chart) -> Drawn,
 ) -> io::Result<String> {
-    let mut svg = String::new();
+    let (mut svg, counted) = (String::new(), style == Style::Counted);
     let drawn = (|| -> Drawn {
         let area = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
+        area.fill(&WHITE)?;
         let labels = if counted { (x.1.end as usize + 1).min(30) } else { 13 };
         let mut chart = ChartBuilder::on(&area)
             .margin(14)
@@ -66,6 +75,14 @@ fn draw(
             .y_label_formatter(&short);
         mesh.max_light_lines(0).bold_line_style(BLACK.mix(0.08)).draw()?;
         series(&mut chart)?;
+        if style == Style::Legend {
+            chart
+                .configure_series_labels()
+                .position(SeriesLabelPosition::UpperRight)
+                .label_font(FONT)
+                .background_style(WHITE.mix(0.8))
+                .draw()?;
+        }
         Ok(area.present()?)
     })();
     drawn.map_err(|error| io::Error::other(error.to_string()))?;
@@ -87,43 +104,81 @@ pub(super) struct Mark {
     pub colour: RGBColor,
 }
 
-pub(super) fn energy_against_overload(points: &[(Mark, Estimate, Estimate)]) -> io::Result<String> {
-    let energies = || points.iter().map(|(_, _, energy)| energy.mean);
+/// A policy's overload and energy.
+pub(super) type Point = (Mark, Estimate, Estimate);
+
+/// Each series is joined by a line. Few points get numbers and intervals, and many a legend.
+pub(super) fn energy_against_overload(series: &[(String, Vec<Point>)]) -> io::Result<String> {
+    let points = || series.iter().flat_map(|(_, points)| points);
+    let energies = || points().map(|(_, _, energy)| energy.mean);
     let (low, high) = (energies().fold(f64::MAX, f64::min), energies().fold(0.0, f64::max));
     let margin = ((high - low) * 0.1).max(high * 0.02).max(1e-3);
+    let detailed = points().count() <= POINTS_LABELLED_MAX;
     let x = Axis(
         "Overload, % of host time",
-        up_to(points.iter().map(|(_, overload, _)| bounds(overload)[1])),
+        up_to(
+            points()
+                .map(|(_, overload, _)| if detailed { bounds(overload)[1] } else { overload.mean }),
+        ),
     );
-    draw(440, x, Axis("Energy, kWh", (low - margin).max(0.0)..high + margin), false, |chart| {
-        for (mark, overload, energy) in points {
-            let (at, faint) = ((overload.mean, energy.mean), mark.colour.mix(0.3));
-            chart.draw_series(LineSeries::new(bounds(overload).map(|x| (x, at.1)), faint))?;
-            chart.draw_series(LineSeries::new(bounds(energy).map(|y| (at.0, y)), faint))?;
-            let label =
-                Text::new(mark.number.to_string(), (7, -15), FONT.into_font().color(&mark.colour));
-            chart.draw_series([EmptyElement::at(at)
-                + Circle::new((0, 0), 5, mark.colour.filled())
-                + label])?;
-        }
-        Ok(())
-    })
+    draw(
+        480,
+        x,
+        Axis("Energy, kWh (modelled)", (low - margin).max(0.0)..high + margin),
+        if detailed { Style::Plain } else { Style::Legend },
+        |chart| {
+            for (name, points) in series {
+                let colour = points[0].0.colour;
+                let places =
+                    || points.iter().map(|(_, overload, energy)| (overload.mean, energy.mean));
+                chart.draw_series(LineSeries::new(places(), colour.mix(0.6)))?;
+                let dots =
+                    chart.draw_series(places().map(|at| Circle::new(at, 4, colour.filled())))?;
+                dots.label(name).legend(move |(x, y)| Circle::new((x + 8, y), 4, colour.filled()));
+                for ((mark, overload, energy), at) in
+                    points.iter().zip(places()).filter(|_| detailed)
+                {
+                    chart.draw_series(LineSeries::new(
+                        bounds(overload).map(|x| (x, at.1)),
+                        colour.mix(0.3),
+                    ))?;
+                    chart.draw_series(LineSeries::new(
+                        bounds(energy).map(|y| (at.0, y)),
+                        colour.mix(0.3),
+                    ))?;
+                    chart.draw_series([EmptyElement::at(at)
+                        + Text::new(
+                            mark.number.to_string(),
+                            (7, -15),
+                            FONT.into_font().color(&colour),
+                        )])?;
+                }
+            }
+            Ok(())
+        },
+    )
 }
 
 pub(super) fn bars(title: &str, bars: &[(Mark, Estimate)]) -> io::Result<String> {
     let last = bars.iter().map(|(mark, _)| mark.number).max().unwrap_or(1) as f64;
     let y = Axis(title, up_to(bars.iter().map(|(_, estimate)| bounds(estimate)[1])));
-    draw(280, Axis("Policy, by its number in the table", 0.4..last + 0.6), y, true, |chart| {
-        for (mark, estimate) in bars {
-            let x = mark.number as f64;
-            chart.draw_series([Rectangle::new(
-                [(x - 0.35, 0.0), (x + 0.35, estimate.mean)],
-                mark.colour.filled(),
-            )])?;
-            chart.draw_series(LineSeries::new(bounds(estimate).map(|y| (x, y)), BLACK))?;
-        }
-        Ok(())
-    })
+    draw(
+        280,
+        Axis("Policy, by its number in the table", 0.4..last + 0.6),
+        y,
+        Style::Counted,
+        |chart| {
+            for (mark, estimate) in bars {
+                let x = mark.number as f64;
+                chart.draw_series([Rectangle::new(
+                    [(x - 0.35, 0.0), (x + 0.35, estimate.mean)],
+                    mark.colour.filled(),
+                )])?;
+                chart.draw_series(LineSeries::new(bounds(estimate).map(|y| (x, y)), BLACK))?;
+            }
+            Ok(())
+        },
+    )
 }
 
 /// `top` sets the scale. A line above it runs along the upper edge.
@@ -133,21 +188,27 @@ pub(super) fn over_time(
     top: f64,
     lines: &[(Mark, Vec<f64>)],
 ) -> io::Result<String> {
-    draw(300, Axis("Hours", 0.0..hours), Axis(title, up_to([top].into_iter())), false, |chart| {
-        for (mark, values) in lines {
-            // More points than pixels would only swell the page.
-            let group = values.len().div_ceil(WIDTH as usize).max(1);
-            let point = |(index, chunk): (usize, &[f64])| {
-                let hour = hours * (index * group + chunk.len()) as f64 / values.len() as f64;
-                (hour, chunk.iter().sum::<f64>() / chunk.len() as f64)
-            };
-            chart.draw_series(LineSeries::new(
-                values.chunks(group).enumerate().map(point),
-                mark.colour.stroke_width(2),
-            ))?;
-        }
-        Ok(())
-    })
+    draw(
+        300,
+        Axis("Hours", 0.0..hours),
+        Axis(title, up_to([top].into_iter())),
+        Style::Plain,
+        |chart| {
+            for (mark, values) in lines {
+                // More points than pixels would only swell the page.
+                let group = values.len().div_ceil(WIDTH as usize).max(1);
+                let point = |(index, chunk): (usize, &[f64])| {
+                    let hour = hours * (index * group + chunk.len()) as f64 / values.len() as f64;
+                    (hour, chunk.iter().sum::<f64>() / chunk.len() as f64)
+                };
+                chart.draw_series(LineSeries::new(
+                    values.chunks(group).enumerate().map(point),
+                    mark.colour.stroke_width(2),
+                ))?;
+            }
+            Ok(())
+        },
+    )
 }
 
 pub(super) fn heat_map(map: &HeatMap, hours: f64) -> io::Result<String> {
@@ -156,7 +217,7 @@ pub(super) fn heat_map(map: &HeatMap, hours: f64) -> io::Result<String> {
         260,
         Axis("Hours", 0.0..hours),
         Axis("Hosts", 0.0..map.hosts as f64),
-        false,
+        Style::Plain,
         |chart| {
             area = chart.plotting_area().get_pixel_range();
             Ok(())

@@ -156,6 +156,11 @@ impl Comparison<'_> {
         writer.flush()
     }
 
+    /// Energy against overload, as an SVG file.
+    pub fn chart(&self) -> io::Result<String> {
+        report::Page::new(self).energy_against_overload()
+    }
+
     /// One page that needs no network and runs no script.
     pub fn html(&self) -> io::Result<String> {
         report::page(self)

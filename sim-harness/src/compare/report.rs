@@ -17,12 +17,50 @@ fn key(RGBColor(red, green, blue): RGBColor, label: &str) -> Markup {
     html! { span.key { span.swatch style=(format!("background:rgb({red},{green},{blue})")) {} (label) } " " }
 }
 
-struct Page<'a> {
+pub(super) struct Page<'a> {
     comparison: &'a Comparison<'a>,
     marks: Vec<Mark>,
 }
 
-impl Page<'_> {
+/// A spec without its last value: what the steps of one sweep have in common.
+fn family(summary: &Summary) -> &str {
+    summary.policy.rsplit_once('=').map_or(&summary.policy, |(family, _)| family)
+}
+
+impl<'a> Page<'a> {
+    pub fn new(comparison: &'a Comparison<'a>) -> Self {
+        // In a large sweep, a family shares a colour.
+        let families = comparison.summary.iter().map(family).unique().collect_vec();
+        let many = comparison.summary.len() > DETAILED_MAX;
+        let mark = |(index, summary)| {
+            let colour = families
+                .iter()
+                .position(|known| many && *known == family(summary))
+                .unwrap_or(index);
+            Mark { number: index + 1, colour: charts::colour(colour) }
+        };
+        Self { comparison, marks: comparison.summary.iter().enumerate().map(mark).collect() }
+    }
+
+    fn charted(&self) -> impl Iterator<Item = (Mark, &Summary)> {
+        self.marks
+            .iter()
+            .copied()
+            .zip(&self.comparison.summary)
+            .filter(|(mark, _)| self.is_charted(mark.number - 1))
+    }
+
+    pub fn energy_against_overload(&self) -> io::Result<String> {
+        let point = |(mark, summary): (Mark, &Summary)| {
+            (mark, summary.get("overload_pct"), summary.get("energy_kwh"))
+        };
+        let groups = self.charted().chunk_by(|(mark, summary)| (family(summary), mark.colour));
+        let series = groups
+            .into_iter()
+            .map(|((family, _), members)| (family.to_owned(), members.map(point).collect()));
+        charts::energy_against_overload(&series.collect_vec())
+    }
+
     fn is_charted(&self, policy: usize) -> bool {
         let is_baseline = |summary: &Summary| BASELINES.contains(&summary.policy.as_str());
         !is_baseline(&self.comparison.summary[policy])
@@ -48,23 +86,13 @@ impl Page<'_> {
     }
 
     fn overview(&self) -> io::Result<Markup> {
-        let charted = || {
-            self.comparison
-                .summary
-                .iter()
-                .enumerate()
-                .filter(|(policy, _)| self.is_charted(*policy))
-        };
-        let points = charted().map(|(policy, summary)| {
-            (self.marks[policy], summary.get("overload_pct"), summary.get("energy_kwh"))
-        });
-        let bars = charted()
-            .map(|(policy, summary)| (self.marks[policy], summary.get("migrations_per_vm_day")));
+        let bars =
+            self.charted().map(|(mark, summary)| (mark, summary.get("migrations_per_vm_day")));
         Ok(html! {
             h2 { "Energy against overload" }
-            p.note { "Nearer the lower left is better. Numbers are rows of the table, and faint lines are the intervals. "
-                @if charted().count() < self.marks.len() { "Baselines that never migrate are left out of the charts." } }
-            (PreEscaped(charts::energy_against_overload(&points.collect_vec())?))
+            p.note { "Nearer the lower left is better. Any numbers are rows of the table, and faint crosses are the intervals. "
+                @if self.charted().count() < self.marks.len() { "Baselines that never migrate are left out of the charts." } }
+            (PreEscaped(self.energy_against_overload()?))
             h2 { "Migrations" }
             (PreEscaped(charts::bars("Migrations per VM-day", &bars.collect_vec())?))
         })
@@ -112,19 +140,7 @@ impl Page<'_> {
 }
 
 pub(super) fn page(comparison: &Comparison) -> io::Result<String> {
-    // In a large sweep, the settings of one policy share a colour.
-    let family = |summary: &Summary| {
-        summary.policy.rsplit_once('=').map_or(&*summary.policy, |(family, _)| family).to_owned()
-    };
-    let families = comparison.summary.iter().map(family).unique().collect_vec();
-    let many = comparison.summary.len() > DETAILED_MAX;
-    let mark = |(index, summary)| {
-        let colour =
-            families.iter().position(|known| many && *known == family(summary)).unwrap_or(index);
-        Mark { number: index + 1, colour: charts::colour(colour) }
-    };
-    let page =
-        Page { comparison, marks: comparison.summary.iter().enumerate().map(mark).collect() };
+    let page = Page::new(comparison);
     let Some(first) = comparison.runs.first() else {
         return Err(io::Error::other("there are no runs to report"));
     };

@@ -69,7 +69,9 @@ pub fn integrate(mut loads: Vec<f64>, arrival_rate: f64, shares: Shares) -> Vec<
 
 pub(super) fn report(seed: u64) -> Report {
     let mut stream = random::stream(seed, "fluid");
-    let start: Vec<f64> = (0..SERVERS).map(|_| stream.random_range(0.2..0.4)).collect();
+    // One draw from each hundredth of the range, or a lumpy start would decide the result.
+    let draw = |server| 0.2 + 0.2 * (server as f64 + stream.random::<f64>()) / SERVERS as f64;
+    let start: Vec<f64> = (0..SERVERS).map(draw).collect();
     let [simplified, exact] = [simplified_shares, exact_shares]
         .map(|shares| integrate(start.clone(), ARRIVAL_RATE, shares));
     let active = |loads: &[f64]| loads.iter().filter(|&&load| load >= HIBERNATED_BELOW).count();

@@ -66,7 +66,7 @@ impl Steward {
                 totals.forecast += Mhz(guest.cpu.next.into());
                 totals.variance += f64::from(guest.cpu.variance);
                 // A variance takes two samples.
-                squared_sizes += if guest.samples > 1 { guest.vm.cpu.0.powi(2) } else { 0.0 };
+                squared_sizes += if guest.samples > 1 { guest.cpu_size.0.powi(2) } else { 0.0 };
             }
             hosts += 1.0;
             overloaded += f64::from(load.cpu > capacity.cpu || load.network > capacity.network);
