@@ -32,6 +32,7 @@ pub fn report(result: anyhow::Result<()>) -> ExitCode {
     eprintln!("error: {error:#}");
     let bad_input = error.is::<BadInput>()
         || error.is::<InputError>()
+        || error.is::<ebb_pki::PkiError>()
         || error.is::<PolicyError>()
         || error.is::<ScenarioError>()
         || error.is::<SweepError>()

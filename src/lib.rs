@@ -9,7 +9,11 @@ mod summary;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{agent, client, compare, demo, experiment, manager, policies, sim};
+use commands::connection::Connection;
+use commands::{
+    agent, certs, client, compare, demo, doctor, experiment, manager, orders, policies, sim,
+    wake_all,
+};
 use ebb_core::policy::Registry;
 
 #[derive(Parser)]
@@ -33,18 +37,31 @@ enum Command {
     Policies(policies::Args),
     /// Run the manager
     Manager(manager::Args),
-    /// Run the agent of one simulated host
+    /// Run the agent of one host
     Agent(agent::Args),
     /// Show a running cluster in a few lines
-    Status(client::Connection),
+    Status(Connection),
     /// List a running cluster's hosts
-    Hosts(client::Connection),
+    Hosts(Connection),
     /// List a running cluster's VMs
-    Vms(client::Connection),
+    Vms(Connection),
     /// Start a new VM on a running cluster
     Place(client::Place),
     /// Stop a VM on a running cluster
-    Stop(client::Stop),
+    Stop(client::Named),
+    /// Say why a VM or a host is as it is
+    Explain(client::Named),
+    /// List what the manager would do in a bolder mode
+    Recommendations(Connection),
+    #[command(flatten)]
+    Order(orders::Order),
+    /// Switch on every host in the manager's file, with no manager running
+    WakeAll(wake_all::Args),
+    /// Check a host and its paths to others, or the manager's file and its BMCs
+    #[command(subcommand)]
+    Doctor(doctor::Patient),
+    /// Set up mutual TLS, and add, remove or renew certificates
+    Certs(certs::Args),
 }
 
 /// Runs the command line, with these policies.
@@ -62,5 +79,11 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Vms(connection) => client::vms(&connection),
         Command::Place(args) => client::place(&args),
         Command::Stop(args) => client::stop(&args),
+        Command::Explain(args) => client::explain(&args),
+        Command::Recommendations(connection) => client::recommendations(&connection),
+        Command::Order(order) => orders::run(&order),
+        Command::WakeAll(args) => wake_all::run(&args),
+        Command::Doctor(patient) => doctor::run(&patient, &registry),
+        Command::Certs(args) => certs::run(&args),
     })
 }

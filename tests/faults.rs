@@ -20,18 +20,18 @@ const VMS: usize = 36;
 enum Fault {
     Link(u32, Link),
     AbortMigration,
-    RestartManager,
+    RestartManager { has_store: bool },
 }
 
 fn fault() -> impl Strategy<Value = Fault> {
     let link = prop_oneof![Just(Link::Up), Just(Link::Up), Just(Link::Down), Just(Link::Silent)];
-    prop_oneof![8 => (0..HOSTS, link).prop_map(|(host, link)| Fault::Link(host, link)), 2 => Just(Fault::AbortMigration), 1 => Just(Fault::RestartManager)]
+    prop_oneof![8 => (0..HOSTS, link).prop_map(|(host, link)| Fault::Link(host, link)), 2 => Just(Fault::AbortMigration), 1 => any::<bool>().prop_map(|has_store| Fault::RestartManager { has_store })]
 }
 
 fn inject(cluster: &mut Cluster, fault: Fault) -> Result<(), Violation> {
     match fault {
         Fault::Link(host, link) => cluster.set_link(HostId(host), link),
-        Fault::RestartManager => cluster.restart_manager(),
+        Fault::RestartManager { has_store } => cluster.restart_manager(has_store),
         Fault::AbortMigration => {
             let migrating = cluster
                 .manager()

@@ -2,10 +2,6 @@
 
 mod common;
 
-use std::fs::File;
-use std::process::{Child, Command};
-use std::time::{Duration, Instant};
-
 use common::*;
 use serde_json::Value;
 use tonic_health::pb::health_check_response::ServingStatus;
@@ -14,44 +10,6 @@ use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 use tonic_reflection::pb::v1::{
     ServerReflectionRequest, server_reflection_request::MessageRequest,
 };
-
-/// Killed when dropped.
-struct Daemon(Child);
-
-impl Daemon {
-    fn start(scratch: &Scratch, log: &str, arguments: &str) -> Self {
-        Self(
-            scratch
-                .command(arguments)
-                .stderr(File::create(scratch.path(log)).unwrap())
-                .spawn()
-                .unwrap(),
-        )
-    }
-
-    fn exits_cleanly_on_sigterm(mut self) -> bool {
-        Command::new("sh").args(["-c", &format!("kill -TERM {}", self.0.id())]).status().unwrap();
-        eventually("the daemon exits", || self.0.try_wait().unwrap()).success()
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
-
-fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    loop {
-        match check() {
-            Some(value) => return value,
-            None if Instant::now() > deadline => panic!("gave up waiting until {what}"),
-            None => std::thread::sleep(Duration::from_millis(50)),
-        }
-    }
-}
 
 struct Live {
     scratch: Scratch,
@@ -67,23 +25,10 @@ impl Live {
 
     /// The first takes a free port, and later ones the same.
     fn manager(&mut self) -> Daemon {
-        let arguments = format!(
-            "manager --listen {} --fleet fleet.toml --policy ecocloud --speed 600",
-            self.address
-        );
-        let daemon = Daemon::start(&self.scratch, "manager.log", &arguments);
-        let address = || {
-            Some(
-                self.scratch
-                    .read("manager.log")
-                    .split_once("listening on ")?
-                    .1
-                    .split_once(' ')?
-                    .0
-                    .to_owned(),
-            )
-        };
-        self.address = eventually("the manager listens", address);
+        let arguments =
+            format!("--listen {} --fleet fleet.toml --policy ecocloud --speed 600", self.address);
+        let daemon;
+        (daemon, self.address) = Daemon::manager(&self.scratch, &arguments);
         daemon
     }
 
@@ -178,7 +123,7 @@ fn a_lost_hosts_vm_is_never_started_elsewhere() {
 async fn the_manager_serves_health_and_reflection() {
     let mut live = Live::new();
     let _manager = live.manager();
-    let channel = ebb_agent::endpoint(&live.address).unwrap().connect().await.unwrap();
+    let channel = ebb_agent::endpoint(&live.address, None).unwrap().connect().await.unwrap();
     let health = HealthClient::new(channel.clone())
         .check(HealthCheckRequest { service: "ebb.v1.Cluster".into() })
         .await;

@@ -1,7 +1,11 @@
 //! The tokio shell of a host. It decides nothing: it feeds [`ebb_core::agent::Agent`] from a
 //! [`Hypervisor`] and the manager's stream, and carries out its effects.
 
+pub mod domain;
+#[cfg(feature = "libvirt")]
+pub mod libvirt;
 mod link;
+pub mod settings;
 mod shell;
 pub mod simulated;
 
@@ -10,7 +14,7 @@ use std::time::Duration;
 
 use ebb_core::agent::{Command, HostEvent};
 use ebb_core::{HostSpec, Vm};
-pub use link::{endpoint, retry};
+pub use link::{endpoint, retry, root_cause};
 pub use shell::{AgentError, Config, run};
 
 /// A host's VMs and its power switch.

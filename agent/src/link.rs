@@ -5,9 +5,10 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use ebb_core::message::{Terms, ToAgent, ToManager};
 use ebb_core::{Epoch, HostSpec};
+use ebb_pki::Credentials;
 use ebb_proto::v1::agent_link_client::AgentLinkClient;
 use ebb_proto::v1::{self, AgentBatch, ManagerBatch};
-use ebb_proto::{KEEP_ALIVE, Wire, batches};
+use ebb_proto::{KEEP_ALIVE, PROTOCOL_VERSIONS, Wire, batches};
 use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
 use tonic::transport::{self, Channel, Endpoint};
@@ -20,11 +21,31 @@ const BACKOFF_MIN: Duration = Duration::from_millis(50);
 /// With jitter, up to twice this.
 const BACKOFF_MAX: Duration = Duration::from_secs(2);
 
-/// A manager at `HOST:PORT` or at a URL.
-pub fn endpoint(address: &str) -> Result<Endpoint, transport::Error> {
-    let url = if address.contains("://") { address.into() } else { format!("http://{address}") };
-    let endpoint = Endpoint::from_shared(url)?.connect_timeout(CONNECT_TIMEOUT);
-    Ok(endpoint.http2_keep_alive_interval(KEEP_ALIVE).keep_alive_timeout(KEEP_ALIVE))
+/// A manager at `HOST:PORT`, over mutual TLS if there are credentials.
+pub fn endpoint(
+    address: &str,
+    credentials: Option<&Credentials>,
+) -> Result<Endpoint, transport::Error> {
+    let address = address.split_once("://").map_or(address, |(_, address)| address);
+    let endpoint = match credentials {
+        Some(credentials) => {
+            Endpoint::from_shared(format!("https://{address}"))?.tls_config(credentials.client())?
+        }
+        None => Endpoint::from_shared(format!("http://{address}"))?,
+    };
+    Ok(endpoint
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(KEEP_ALIVE)
+        .keep_alive_timeout(KEEP_ALIVE))
+}
+
+/// An error's deepest cause, which for TLS is the only one that says anything.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    let deepest =
+        std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+    deepest
+        .downcast_ref::<Status>()
+        .map_or_else(|| deepest.to_string(), |status| status.message().into())
 }
 
 /// Calls the manager until it answers, on a new connection each time, with growing pauses.
@@ -38,10 +59,10 @@ where
     loop {
         match call(manager.connect_lazy()).await {
             Ok(answer) => return answer,
-            Err(status) if status.message() == last_error => {}
+            Err(status) if root_cause(&status) == last_error => {}
             Err(status) => {
-                last_error = status.message().into();
-                tracing::warn!(manager = %manager.uri(), "cannot reach the manager, and will keep trying: {last_error}");
+                last_error = root_cause(&status);
+                tracing::warn!(manager = %manager.uri(), "cannot join the manager, and will keep trying: {last_error}");
             }
         }
         tokio::time::sleep(pauses.next().unwrap_or(BACKOFF_MAX)).await;
@@ -59,18 +80,23 @@ pub(crate) struct Link {
 
 impl Link {
     /// Pauses first if it follows a broken link, so that a manager that hangs up is not hammered.
-    pub async fn dial(manager: &Endpoint, host: &HostSpec, again: bool) -> Self {
+    pub async fn dial(manager: &Endpoint, host: &HostSpec, period: Duration, again: bool) -> Self {
         if again {
             tokio::time::sleep(BACKOFF_MIN * 4).await;
         }
-        retry(manager, |channel| Self::open(channel, host)).await
+        retry(manager, |channel| Self::open(channel, host, period)).await
     }
 
-    async fn open(channel: Channel, host: &HostSpec) -> Result<Self, Status> {
+    async fn open(channel: Channel, host: &HostSpec, period: Duration) -> Result<Self, Status> {
         let (outbound, queue) = mpsc::channel(QUEUE_MAX);
-        let join =
-            tokio_stream::once(AgentBatch { join: Some(host.encode()), messages: Vec::new() });
-        let stream = join.chain(batches(queue).map(|messages| AgentBatch { join: None, messages }));
+        let join = tokio_stream::once(AgentBatch {
+            join: Some(host.encode()),
+            messages: Vec::new(),
+            protocol_version: *PROTOCOL_VERSIONS.end(),
+            sample_period_ms: period.as_millis() as u64,
+        });
+        let stream = join
+            .chain(batches(queue).map(|messages| AgentBatch { messages, ..AgentBatch::default() }));
         let handshake = async {
             let mut inbound = AgentLinkClient::new(channel).attach(stream).await?.into_inner();
             Ok::<_, Status>((inbound.message().await?, inbound))
@@ -81,9 +107,19 @@ impl Link {
         let Some(ManagerBatch { epoch, welcome: Some(welcome), .. }) = first else {
             return Err(Status::unavailable("the stream did not open with a welcome"));
         };
+        if !PROTOCOL_VERSIONS.contains(&welcome.protocol_version) {
+            return Err(Status::failed_precondition(format!(
+                "it speaks protocol version {}; upgrade it",
+                welcome.protocol_version
+            )));
+        }
         let vm_rest = Duration::from_millis(welcome.vm_rest_ms);
-        let terms =
-            Terms { seed: welcome.seed, memory_overcommit: welcome.memory_overcommit, vm_rest };
+        let terms = Terms {
+            seed: welcome.seed,
+            memory_overcommit: welcome.memory_overcommit,
+            vm_rest,
+            explain: welcome.explain,
+        };
         Ok(Self { epoch: Epoch(epoch), terms, policy: welcome.policy, outbound, inbound })
     }
 

@@ -24,10 +24,9 @@ pub enum AgentError {
 ///
 /// With no manager it keeps sampling and finishes its migrations, and begins nothing.
 pub async fn run(config: &Config, hypervisor: &mut impl Hypervisor) -> Result<(), AgentError> {
-    let (spec, clock) = (hypervisor.spec(), &config.clock);
-    let mut agent =
-        Agent::new(clock.now(), spec.clone(), hypervisor.sample_period(), hypervisor.running());
-    let mut dialling = Box::pin(Link::dial(&config.manager, &spec, false));
+    let (spec, period, clock) = (hypervisor.spec(), hypervisor.sample_period(), &config.clock);
+    let mut agent = Agent::new(clock.now(), spec.clone(), period, hypervisor.running());
+    let mut dialling = Box::pin(Link::dial(&config.manager, &spec, period, false));
     let mut link: Option<Link> = None;
     let mut effects = Vec::new();
     loop {
@@ -70,7 +69,7 @@ pub async fn run(config: &Config, hypervisor: &mut impl Hypervisor) -> Result<()
             tracing::warn!(host = %spec.name, "lost the manager: {}", status.message());
             agent.disconnect();
             link = None;
-            dialling.set(Link::dial(&config.manager, &spec, true));
+            dialling.set(Link::dial(&config.manager, &spec, period, true));
         }
     }
 }

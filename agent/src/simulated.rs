@@ -191,7 +191,7 @@ impl Hypervisor for SimulatedHost {
     fn submit(&mut self, command: Command) {
         let now = self.clock.now();
         match command {
-            Command::Start(vm) => {
+            Command::Start { vm, .. } => {
                 self.events.push_back(HostEvent::Arrived { vm: vm.id, running: true });
                 self.start(vm);
             }

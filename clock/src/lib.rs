@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use ebb_core::Time;
 use tokio::time::Instant;
@@ -23,6 +23,16 @@ impl Clock {
     /// Reads `now` at this moment, and runs at `speed` times real time.
     pub fn running(now: Time, speed: f64) -> Self {
         Self(Source::Running { origin: now, started: Instant::now(), speed })
+    }
+
+    /// Milliseconds since 1970, as of now. It does not follow later changes to the wall clock.
+    pub fn unix() -> Self {
+        Self::running(Time::ZERO + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), 1.0)
+    }
+
+    /// Whether its times are dates.
+    pub fn is_unix(&self) -> bool {
+        matches!(self.0, Source::Running { origin, speed: 1.0, .. } if origin > Time::ZERO)
     }
 
     /// Stands at zero until its [`Hands`] are moved. Timers are rounded up to a multiple of `tick`.

@@ -14,6 +14,17 @@ pub struct HostSpec {
     pub power: PowerCurve,
     pub sleep_power: Watts,
     pub boot: Duration,
+    /// `None` if it is simulated.
+    pub real: Option<Arc<RealHost>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RealHost {
+    pub hostname: String,
+    /// Its networks and shared storage, in the words of [`RealVm::needs`](crate::RealVm).
+    pub offers: Vec<String>,
+    /// Nobody gave its watts, so they are a guess.
+    pub default_curve: bool,
 }
 
 /// A figure that no host or VM can have.
@@ -58,6 +69,8 @@ impl HostSpec {
         (self.cores, self.resources(), self.sleep_power)
             == (other.cores, other.resources(), other.sleep_power)
             && self.power == other.power
+            && self.real.as_ref().map(|real| &real.offers)
+                == other.real.as_ref().map(|real| &real.offers)
     }
 
     pub fn cpu(&self) -> Mhz {

@@ -17,6 +17,9 @@ impl HostId {
 pub struct VmId(pub u64);
 
 impl VmId {
+    /// Stands in a sample for the host's own use.
+    pub const HOST: VmId = VmId(u64::MAX);
+
     /// The id that every live party derives for this name, with no need to ask another.
     pub fn named(name: &str) -> Self {
         Self(random::hash(name))

@@ -5,6 +5,7 @@
 //! What they decide is up to a [`policy`].
 
 pub mod agent;
+mod controls;
 mod forecast;
 mod host;
 mod ids;
@@ -20,12 +21,13 @@ mod time;
 mod units;
 mod vm;
 
+pub use controls::{Affinity, Condition, Duty, Group, Marks, Mode, Restraints, Rules};
 pub use forecast::{Forecast, Outlook};
-pub use host::{HostSpec, PowerCurve, SpecError};
+pub use host::{HostSpec, PowerCurve, RealHost, SpecError};
 pub use ids::{Epoch, HostId, OpId, VmId};
 pub use limits::Limits;
 pub use roster::{Entry, Load, Role, Roster};
 pub use rules::{Capacity, Refusal};
 pub use time::Time;
 pub use units::{Mbps, Mhz, Mib, Resource, Resources, Utilisation, Watts};
-pub use vm::{Guest, Sample, Vm};
+pub use vm::{Guest, RealVm, Sample, Vm};

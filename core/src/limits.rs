@@ -15,6 +15,12 @@ pub struct Limits {
     pub vm_rest: Duration,
     /// How long a woken host stays on.
     pub min_awake: Duration,
+    /// How long a host stays off before it may be woken.
+    pub min_asleep: Duration,
+    /// Granted in any 24 hours.
+    pub migrations_per_day: Option<u32>,
+    /// How long a host may take to come up or go down. `None` means twice its boot, and 5 minutes.
+    pub power_timeout: Option<Duration>,
 }
 
 impl Default for Limits {
@@ -26,6 +32,9 @@ impl Default for Limits {
             migrations_total: None,
             vm_rest: Duration::from_secs(30 * 60),
             min_awake: Duration::from_secs(30 * 60),
+            min_asleep: Duration::ZERO,
+            migrations_per_day: None,
+            power_timeout: None,
         }
     }
 }
@@ -40,6 +49,7 @@ impl Limits {
             migrations_total: Some(u32::MAX),
             vm_rest: Duration::ZERO,
             min_awake: Duration::ZERO,
+            ..Self::default()
         }
     }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Guest, Mbps, OpId, Resource, Resources, Sample, VmId, Watts};
+use crate::{
+    Condition, Guest, Mbps, OpId, Resource, Resources, Restraints, Sample, Utilisation, VmId, Watts,
+};
 
 /// The manager's settings that an agent must share.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -11,6 +13,8 @@ pub struct Terms {
     pub seed: u64,
     pub memory_overcommit: f64,
     pub vm_rest: Duration,
+    /// Report every trial, for `ebb explain`.
+    pub explain: bool,
 }
 
 /// Why a VM needs a host.
@@ -106,6 +110,18 @@ pub struct Advice {
     pub all_awake: bool,
 }
 
+/// One Bernoulli trial, as a host ran it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Trial {
+    /// The VM on offer or, in a migration trial, `None`.
+    pub vm: Option<VmId>,
+    /// Of the host, without that VM.
+    pub utilisation: Utilisation,
+    pub probability: f64,
+    /// It succeeded if this is below the probability. None is drawn for an outright refusal.
+    pub draw: Option<f64>,
+}
+
 /// The other end of a migration.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Peer {
@@ -136,6 +152,7 @@ pub struct Expected {
 pub struct Snapshot {
     pub guests: Vec<Guest>,
     pub expected: Vec<Expected>,
+    pub condition: Condition,
 }
 
 /// Each is safe to repeat, and travels with the manager's epoch.
@@ -144,6 +161,7 @@ pub enum ToAgent {
     /// This host has just been woken for the load that is about to come.
     Woken,
     Advice(Box<Advice>),
+    Restrain(Arc<Restraints>),
     /// Run the assignment trial, and answer with `Bid`.
     Invite {
         op: OpId,
@@ -163,6 +181,7 @@ pub enum ToAgent {
     Start {
         op: OpId,
         guest: Guest,
+        definition: Option<Arc<str>>,
     },
     /// A transfer is about to begin: hold the room until it is settled, however long that takes.
     Prepare(Expected),
@@ -230,6 +249,15 @@ pub enum ToManager {
     Stopped {
         vm: VmId,
     },
+    /// A VM that somebody else started, moved here or changed.
+    Found(Box<Guest>),
+    /// Why a start, stop or migration went wrong. Its outcome follows.
+    Trouble {
+        vm: VmId,
+        cause: Box<str>,
+    },
+    Condition(Box<Condition>),
+    Trial(Box<Trial>),
     /// Refuses `Sleep`.
     StayingAwake,
 }

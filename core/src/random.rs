@@ -13,11 +13,6 @@ pub fn stream(seed: u64, owner: &str) -> Stream {
     Stream::seed_from_u64(XxHash64::oneshot(seed, owner.as_bytes()))
 }
 
-/// One Bernoulli trial.
-pub fn trial(stream: &mut Stream, probability: f64) -> bool {
-    stream.random::<f64>() < probability
-}
-
 pub(crate) fn hash(text: &str) -> u64 {
     XxHash64::oneshot(0, text.as_bytes())
 }

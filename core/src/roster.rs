@@ -1,6 +1,8 @@
+use std::sync::Arc;
+
 use derive_more::{Add, AddAssign, Sub, SubAssign, Sum};
 
-use crate::{Guest, Mhz, Mib, Outlook, Resources, Sample, Time, VmId};
+use crate::{Guest, Mhz, Mib, Outlook, Resources, Restraints, Sample, Time, VmId};
 
 /// A load has stepped if it passes its forecast by this factor and this many deviations.
 const STEP_FACTOR: f64 = 1.1;
@@ -58,6 +60,9 @@ pub struct Roster {
     load: Load,
     held_memory: Mib,
     staying: usize,
+    /// What the host uses for itself.
+    overhead: Resources,
+    restraints: Option<Arc<Restraints>>,
     /// For CPU and bandwidth: the bound that the last sample broke, if it broke one.
     alarms: [Option<f64>; 2],
 }
@@ -95,10 +100,48 @@ impl Roster {
         self.entries.iter().filter(|entry| entry.role != Role::Inbound).map(|entry| &entry.guest)
     }
 
-    /// Residents that are not resting after a move.
+    /// Residents that may move by themselves, resting or not: those that can relieve this host.
+    pub fn sheddable(&self) -> impl Iterator<Item = &Guest> + Clone {
+        let is_grouped = |guest: &Guest| {
+            self.restraints.as_ref().is_some_and(|known| known.grouped.contains(&guest.id()))
+        };
+        self.with_role(Role::Resident)
+            .filter(move |guest| self.is_free(guest) && !is_grouped(guest))
+    }
+
+    /// Residents that may move, and are not resting after a move.
     pub fn rested(&self, now: Time) -> impl Iterator<Item = &Guest> + Clone {
         let rested = move |entry: &&Entry| entry.role == Role::Resident && entry.rests_until <= now;
-        self.entries.iter().filter(rested).map(|entry| &entry.guest)
+        self.entries
+            .iter()
+            .filter(rested)
+            .map(|entry| &entry.guest)
+            .filter(|guest| self.is_free(guest))
+    }
+
+    fn is_free(&self, guest: &Guest) -> bool {
+        !guest.anchored
+            && self.restraints.as_ref().is_none_or(|known| !known.pinned.contains(&guest.id()))
+    }
+
+    pub(crate) fn restrain(&mut self, restraints: Arc<Restraints>) {
+        self.restraints =
+            Some(restraints).filter(|restraints| **restraints != Restraints::default());
+    }
+
+    /// What the host uses for itself. It is part of [`Roster::load`].
+    pub fn overhead(&self) -> Resources {
+        self.overhead
+    }
+
+    fn bare_load(&self) -> Load {
+        let steady = |mean| Outlook { mean, ..Outlook::default() };
+        Load {
+            demand: self.overhead,
+            cpu: steady(self.overhead.cpu.0),
+            network: steady(self.overhead.network.0),
+            ..Load::default()
+        }
     }
 
     pub fn get(&self, vm: VmId) -> Option<&Entry> {
@@ -134,8 +177,11 @@ impl Roster {
     /// A VM that the samples lack keeps its last figure: it may have arrived after they were taken.
     pub(crate) fn record(&mut self, samples: &[Sample]) {
         let mut next = 0;
-        let (expected, mut measured) = (self.load, Resources::default());
+        let (expected, mut measured) = (self.load, self.overhead);
         for sample in samples {
+            if sample.vm == VmId::HOST {
+                self.overhead = sample.demand;
+            }
             // Samples mostly come in the roster's order, so the search starts where the last ended.
             let mut order = (next..self.entries.len()).chain(0..next);
             if let Some(index) = order.find(|&index| self.entries[index].guest.id() == sample.vm) {
@@ -166,7 +212,7 @@ impl Roster {
 
     /// Sums afresh, so that rounding never builds up.
     fn total(&mut self) {
-        (self.load, self.held_memory, self.staying) = Default::default();
+        (self.load, self.held_memory, self.staying) = (self.bare_load(), Mib(0.0), 0);
         (0..self.entries.len()).for_each(|index| self.count(index));
     }
 
@@ -185,9 +231,9 @@ impl Roster {
         self.held_memory -= guest.memory_size;
         if *role != Role::Leaving {
             self.staying -= 1;
-            // An empty host's load is exactly nothing.
+            // No rounding is left behind on an empty host.
             self.load =
-                if self.staying == 0 { Load::default() } else { self.load - Load::of(guest) };
+                if self.staying == 0 { self.bare_load() } else { self.load - Load::of(guest) };
         }
     }
 }

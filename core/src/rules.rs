@@ -7,16 +7,55 @@ use crate::{HostSpec, Load, Mib, Resources, Utilisation, Vm};
 const MEMORY_TOLERANCE: Mib = Mib(1.0 / 1_048_576.0);
 
 /// Why a VM has no place. Later variants got further, so the greatest is the one to report.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, thiserror::Error)]
 pub enum Refusal {
     #[error("no host is available")]
     NoHost,
+    #[error("no available host is of its kind, with its networks and storage")]
+    Unsuited,
     #[error("no available host has enough cores")]
     Cores,
     #[error("no available host has enough free RAM")]
     Memory,
+    #[error("every host with room runs a VM that it must be kept apart from")]
+    Apart,
+    #[error("it has lately failed on every host with room")]
+    FailedThere,
     #[error("every host with enough RAM is too busy")]
     Load,
+}
+
+impl Refusal {
+    /// The same, said of one host.
+    pub fn of_a_host(self) -> &'static str {
+        match self {
+            Self::NoHost => {
+                "unavailable (cordoned, unreachable, a witness, or not to be woken yet)"
+            }
+            Self::Unsuited => "lacking a network or storage that it needs",
+            Self::Cores => "short of cores",
+            Self::Memory => "short of RAM",
+            Self::Apart => "running a VM that it must be kept apart from",
+            Self::FailedThere => "left alone after it failed there",
+            Self::Load => "too busy",
+        }
+    }
+}
+
+/// A real VM needs a real host with all that it is plugged into, and a simulated one a simulated.
+pub(crate) fn suits(host: &HostSpec, vm: &Vm) -> Result<(), Refusal> {
+    let meets = |offer: &String, need: &String| {
+        offer == need || (offer.ends_with('/') && need.starts_with(offer))
+    };
+    match (&host.real, &vm.real) {
+        (None, None) => Ok(()),
+        (Some(host), Some(vm))
+            if vm.needs.iter().all(|need| host.offers.iter().any(|offer| meets(offer, need))) =>
+        {
+            Ok(())
+        }
+        _ => Err(Refusal::Unsuited),
+    }
 }
 
 /// What a host can hold.

@@ -12,9 +12,24 @@ pub struct Vm {
     /// Over all its cores.
     pub cpu: Mhz,
     pub memory: Mib,
+    /// `None` if it is simulated.
+    pub real: Option<Arc<RealVm>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RealVm {
+    /// What a host must offer. An offer that ends in a slash meets every need that begins with it.
+    pub needs: Vec<String>,
+    /// Why it cannot leave its host.
+    pub anchor: Option<String>,
+    pub autostart: bool,
 }
 
 impl Vm {
+    pub fn anchor(&self) -> Option<&str> {
+        self.real.as_ref()?.anchor.as_deref()
+    }
+
     /// Call this on any VM that comes from a file or the network.
     pub fn validate(&self) -> Result<(), SpecError> {
         check_name(&self.name)?;
@@ -39,6 +54,7 @@ pub struct Guest {
     pub(crate) id: VmId,
     pub(crate) cpu_size: Mhz,
     pub(crate) memory_size: Mib,
+    pub(crate) anchored: bool,
     /// The latest sample or, until there is one, the VM's full size.
     pub demand: Resources,
     /// How many there have been.
@@ -58,12 +74,19 @@ impl Guest {
             id: vm.id,
             cpu_size: vm.cpu,
             memory_size: vm.memory,
+            anchored: vm.anchor().is_some(),
             vm,
             demand,
             samples: 0,
             cpu,
             network: Forecast::default(),
         }
+    }
+
+    /// The same measurements, of a VM that has been resized or refitted.
+    pub(crate) fn changed_to(&self, vm: Arc<Vm>) -> Self {
+        let Self { demand, samples, cpu, network, .. } = *self;
+        Self { demand, samples, cpu, network, ..Self::new(vm) }
     }
 
     pub fn id(&self) -> VmId {

@@ -14,7 +14,8 @@ use ebb_core::{
 
 const EPOCH: Epoch = Epoch(5);
 const PERIOD: Duration = Duration::from_secs(300);
-const TERMS: Terms = Terms { seed: 1, memory_overcommit: 1.0, vm_rest: Duration::ZERO };
+const TERMS: Terms =
+    Terms { seed: 1, memory_overcommit: 1.0, vm_rest: Duration::ZERO, explain: false };
 const RESIDENT: VmId = VmId(0);
 
 fn vm(id: u64, cpu: f64, memory: f64) -> Arc<Vm> {
@@ -24,6 +25,7 @@ fn vm(id: u64, cpu: f64, memory: f64) -> Arc<Vm> {
         cores: 1,
         cpu: Mhz(cpu),
         memory: Mib(memory),
+        real: None,
     })
 }
 
@@ -54,6 +56,7 @@ impl Host {
             power: PowerCurve::new(&[100.0, 200.0]).unwrap(),
             sleep_power: Watts(0.0),
             boot: Duration::ZERO,
+            real: None,
         };
         let mut agent = Agent::new(Time::ZERO, Arc::new(spec.clone()), PERIOD, running);
         let policy = Registry::default().choose(policy).unwrap().build().agent;
@@ -273,7 +276,7 @@ fn an_unused_reservation_expires_but_one_for_a_transfer_does_not() {
 #[test]
 fn a_new_vm_counts_in_full_until_a_sample_includes_it() {
     let mut host = Host::new("ecocloud", Vec::new());
-    host.tell(ToAgent::Start { op: op(1), guest: Guest::new(vm(1, 600.0, 1.0)) });
+    host.tell(ToAgent::Start { op: op(1), guest: Guest::new(vm(1, 600.0, 1.0)), definition: None });
     host.event(HostEvent::Arrived { vm: VmId(1), running: true });
     host.event(HostEvent::Sampled(Vec::new()));
     assert_eq!(host.agent.roster().load().demand.cpu, Mhz(600.0));
@@ -296,6 +299,30 @@ fn a_host_with_stale_samples_neither_accepts_nor_sleeps() {
 }
 
 #[test]
+fn a_vm_that_was_reported_moved_but_still_runs_is_found_again_and_keeps_its_host_awake() {
+    let mut host = Host::new("ebb", vec![vm(RESIDENT.0, 1.0, 1.0)]);
+    host.tell(ToAgent::Migrate {
+        op: op(1),
+        vm: RESIDENT,
+        target: Peer { name: "other".into(), network: Mbps(1.0) },
+    });
+    host.event(HostEvent::Migrated { vm: RESIDENT, outcome: Outcome::Moved });
+    let effects = host.event(HostEvent::Inventory(vec![vm(RESIDENT.0, 1.0, 1.0)]));
+    assert!(matches!(effects[..], [Effect::Send(ToManager::Found(_))]));
+    assert_eq!(host.tell(ToAgent::Sleep), [Effect::Send(ToManager::StayingAwake)]);
+}
+
+#[test]
+fn the_hosts_own_load_counts_in_its_trials() {
+    let mut host = Host::at_load("ecocloud", Resources::new(200.0, 1.0, 0.0));
+    host.event(HostEvent::Sampled(vec![Sample {
+        vm: VmId::HOST,
+        demand: Resources::new(300.0, 0.0, 0.0),
+    }]));
+    assert_rate(host.bid_rate(&vm(1, 1.0, 1.0)), assignment_function(0.5, 0.9, 3.0));
+}
+
+#[test]
 fn a_stale_epoch_is_refused() {
     let (mut host, mut out) = (Host::new("ecocloud", Vec::new()), Vec::new());
     host.agent.handle_message(Time::ZERO, Epoch(4), &ToAgent::Sleep, &mut out);
@@ -307,7 +334,7 @@ fn a_stale_epoch_is_refused() {
 #[test]
 fn repeated_commands_act_once() {
     let mut host = Host::at_load("ecocloud", Resources::new(600.0, 1.0, 0.0));
-    let start = ToAgent::Start { op: op(1), guest: Guest::new(vm(1, 1.0, 1.0)) };
+    let start = ToAgent::Start { op: op(1), guest: Guest::new(vm(1, 1.0, 1.0)), definition: None };
     assert_eq!((host.tell(start.clone()).len(), host.tell(start).len()), (1, 0));
 
     let migrate = ToAgent::Migrate {

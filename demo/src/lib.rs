@@ -91,13 +91,16 @@ async fn replay(
         review_period: trace.step(),
         reply_timeout: REPLY_TIMEOUT.min(trace.step() / 2),
         clock: clock.clone(),
+        access: ebb_manager::Access::Anyone,
+        explain: false,
+        site: ebb_manager::Site::default(),
     })?;
     let address = server.address();
     let mut tasks: JoinSet<Result<(), DemoError>> = JoinSet::new();
     tasks.spawn(async { Ok(server.serve(CancellationToken::new()).await?) });
 
     let config = ebb_agent::Config {
-        manager: ebb_agent::endpoint(&address.to_string())?,
+        manager: ebb_agent::endpoint(&address.to_string(), None)?,
         clock,
         registry: registry.clone(),
     };

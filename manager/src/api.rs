@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebb_core::manager::PlaceError;
+use ebb_core::manager::{Manager, Order, OrderError, PlaceError};
 use ebb_core::{Vm, VmId};
+use ebb_pki::Role;
 use ebb_proto::v1::cluster_server::Cluster;
 use ebb_proto::{Wire, v1};
 use tonic::{Request, Response, Status};
 
+use crate::access::Gate;
 use crate::driver::{Driver, Handle};
-use crate::views;
+use crate::{explain, journal, views};
 
 const VMS_MAX: usize = 2_000_000;
 /// Keeps a page well under gRPC's limit of 4 MiB a message.
@@ -18,7 +20,39 @@ const PAGE_ROWS: usize = 1000;
 /// After this, `Place` answers with whatever state the VM is in.
 const VERDICT_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) struct Api(pub Handle);
+const DEFINITION_BYTES_MAX: usize = 256 * 1024;
+const OPERATORS: &[Role] = &[Role::Operator];
+const READERS: &[Role] = &[Role::Reader, Role::Operator];
+
+pub(crate) struct Api(pub Handle, pub Arc<Gate>);
+
+fn order_of(manager: &Manager, verb: &str, subject: &str) -> Result<Order, Status> {
+    let host = || manager.find(subject).ok_or_else(|| views::not_found("host", subject));
+    Ok(match verb {
+        "pause" => Order::Pause,
+        "resume" => Order::Resume,
+        "cordon" => Order::Cordon(host()?),
+        "uncordon" => Order::Uncordon(host()?),
+        "drain" => Order::Drain(host()?),
+        "wake" => Order::Hold(host()?),
+        "release" => Order::Release(host()?),
+        "drill" => Order::Drill(host()?),
+        "pin" => Order::Pin(VmId::named(subject)),
+        "unpin" => Order::Unpin(VmId::named(subject)),
+        "approve" => Order::Approve(
+            subject.parse().map_err(|_| views::not_found("recommendation", subject))?,
+        ),
+        _ => return Err(Status::invalid_argument("unknown verb")),
+    })
+}
+
+fn refusal(error: OrderError, subject: &str) -> Status {
+    match error {
+        OrderError::NoSuchVm => views::not_found("VM", subject),
+        OrderError::NoSuchRecommendation => Status::not_found(error.to_string()),
+        _ => Status::failed_precondition(error.to_string()),
+    }
+}
 
 type Pages<T> = tokio_stream::Iter<std::vec::IntoIter<Result<T, Status>>>;
 
@@ -41,7 +75,17 @@ impl Cluster for Api {
         &self,
         request: Request<v1::PlaceRequest>,
     ) -> Result<Response<v1::VmInfo>, Status> {
-        let vm = Arc::new(Vm::decode(request.into_inner())?);
+        self.1.admit(&request, OPERATORS)?;
+        let mut request = request.into_inner();
+        let definition: Option<Arc<str>> = request.definition.take().map(Into::into);
+        let vm = Arc::new(Vm::decode(request)?);
+        if definition.is_some() != vm.real.is_some()
+            || definition.as_ref().is_some_and(|xml| xml.len() > DEFINITION_BYTES_MAX)
+        {
+            return Err(Status::invalid_argument(
+                "`real` and a `definition` of up to 256 KiB must be given together",
+            ));
+        }
         let submitted = vm.clone();
         let submit = move |driver: &mut Driver, now| {
             if driver.manager.vms().len() >= VMS_MAX {
@@ -50,9 +94,11 @@ impl Cluster for Api {
                 )));
             }
             let id = submitted.id;
-            driver.manager.place(now, submitted).map_err(|error| match error {
+            driver.manager.place(now, submitted, definition).map_err(|error| match error {
                 PlaceError::NameTaken(_) => Status::already_exists(error.to_string()),
-                PlaceError::Stopping(_) => Status::failed_precondition(error.to_string()),
+                PlaceError::Stopping(_) | PlaceError::Observing => {
+                    Status::failed_precondition(error.to_string())
+                }
             })?;
             Ok(driver.watch(id))
         };
@@ -68,39 +114,103 @@ impl Cluster for Api {
         &self,
         request: Request<v1::StopRequest>,
     ) -> Result<Response<v1::StopResponse>, Status> {
+        self.1.admit(&request, OPERATORS)?;
         let name = request.into_inner().name;
-        let vm = VmId::named(&name);
-        match self.0.ask(move |driver, now| driver.manager.remove(now, vm)).await? {
-            true => Ok(Response::new(v1::StopResponse {})),
-            false => Err(Status::not_found(format!(
-                "there is no VM named `{}`",
-                name.escape_debug().take(255).collect::<String>()
-            ))),
-        }
+        self.0
+            .ask(move |driver, now| {
+                driver
+                    .manager
+                    .remove(now, VmId::named(&name))
+                    .map_err(|error| refusal(error, &name))
+            })
+            .await??;
+        Ok(Response::new(v1::StopResponse {}))
+    }
+
+    async fn order(
+        &self,
+        request: Request<v1::OrderRequest>,
+    ) -> Result<Response<v1::OrderResponse>, Status> {
+        let caller = self
+            .1
+            .admit(&request, OPERATORS)?
+            .map_or("a local user".into(), |holder| holder.subject.to_string());
+        let v1::OrderRequest { verb, subject } = request.into_inner();
+        let give = move |driver: &mut Driver, now| {
+            let order = order_of(&driver.manager, &verb, &subject)?;
+            tracing::info!("{caller} orders: {verb} {:.255}", subject.escape_debug().to_string());
+            driver.manager.order(now, order).map_err(|error| refusal(error, &subject))
+        };
+        self.0.ask(give).await??;
+        Ok(Response::new(v1::OrderResponse {}))
+    }
+
+    async fn list_recommendations(
+        &self,
+        request: Request<v1::ListRecommendationsRequest>,
+    ) -> Result<Response<v1::RecommendationList>, Status> {
+        self.1.admit(&request, READERS)?;
+        let list = |driver: &mut Driver, _| {
+            let manager = &driver.manager;
+            let rows = manager.recommendations().map(|advice| v1::Recommendation {
+                id: advice.id,
+                host: manager.cluster().host(advice.host).spec.name.to_string(),
+                action: journal::describe(manager, advice),
+            });
+            v1::RecommendationList { recommendations: rows.collect() }
+        };
+        Ok(Response::new(self.0.ask(list).await?))
+    }
+
+    async fn explain(
+        &self,
+        request: Request<v1::ExplainRequest>,
+    ) -> Result<Response<v1::Explanation>, Status> {
+        self.1.admit(&request, READERS)?;
+        let name = request.into_inner().name;
+        Ok(Response::new(self.0.ask(move |driver, _| explain::explain(driver, &name)).await??))
     }
 
     async fn get_status(
         &self,
-        _: Request<v1::GetStatusRequest>,
+        request: Request<v1::GetStatusRequest>,
     ) -> Result<Response<v1::Status>, Status> {
-        Ok(Response::new(self.0.ask(|driver, now| views::status(driver, now)).await?))
+        let caller = self.1.admit(&request, READERS)?;
+        let mut status = self.0.ask(|driver, now| views::status(driver, now)).await?;
+        status.warnings.extend(
+            caller
+                .iter()
+                .chain(self.1.credentials().map(|own| &own.holder))
+                .filter_map(|holder| holder.warning()),
+        );
+        Ok(Response::new(status))
     }
 
     async fn list_hosts(
         &self,
-        _: Request<v1::ListHostsRequest>,
+        request: Request<v1::ListHostsRequest>,
     ) -> Result<Response<Self::ListHostsStream>, Status> {
+        self.1.admit(&request, READERS)?;
         let hosts = self
             .0
-            .ask(|driver, _| driver.manager.cluster().hosts().iter().map(views::host).collect())
+            .ask(|driver, _| {
+                driver
+                    .manager
+                    .cluster()
+                    .hosts()
+                    .iter()
+                    .map(|host| views::host(driver, host))
+                    .collect()
+            })
             .await?;
         Ok(pages(hosts, |host| &host.name, |hosts| v1::HostPage { hosts }))
     }
 
     async fn list_vms(
         &self,
-        _: Request<v1::ListVmsRequest>,
+        request: Request<v1::ListVmsRequest>,
     ) -> Result<Response<Self::ListVmsStream>, Status> {
+        self.1.admit(&request, READERS)?;
         let list = |driver: &mut Driver, _| {
             driver
                 .manager

@@ -1,12 +1,21 @@
-//! The one task that owns the state machine.
+//! The one task that owns the state machine and the store.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use ebb_clock::Clock;
 use ebb_core::manager::{Effect, HostState, Manager, Record, VmState};
-use ebb_core::{HostId, Time, VmId};
+use ebb_core::{HostId, Time, VmId, Watts};
+use ebb_pki::Holder;
 use ebb_proto::{Wire, v1};
 use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
+
+use crate::explain::Trials;
+use crate::power::Switch;
+use crate::store::{Change, Store};
+use crate::{Site, StoreError, journal, switchboard};
 
 /// Past this, handlers wait, and HTTP/2 flow control slows their senders.
 const INBOX_MAX: usize = 4096;
@@ -29,12 +38,17 @@ impl Handle {
         self.0.send(Box::new(job)).await.map_err(shutting_down)
     }
 
+    /// Returns once whatever the job changed is in the store.
     pub async fn ask<T: Send + 'static>(
         &self,
         job: impl FnOnce(&mut Driver, Time) -> T + Send + 'static,
     ) -> Result<T, Status> {
         let (reply, answer) = oneshot::channel();
-        self.tell(|driver, now| _ = reply.send(job(driver, now))).await?;
+        let job = |driver: &mut Driver, now| {
+            let value = job(driver, now);
+            driver.deferred.push(Deferred::Reply(Box::new(|| _ = reply.send(value))));
+        };
+        self.tell(job).await?;
         answer.await.map_err(shutting_down)
     }
 }
@@ -44,48 +58,102 @@ pub(crate) struct Connection {
     /// Tells this stream from an earlier one of the same host.
     pub serial: u64,
     pub outbound: mpsc::Sender<v1::ToAgent>,
+    pub holder: Option<Holder>,
+}
+
+/// What may happen only once the store has the records that led to it.
+enum Deferred {
+    Send { to: HostId, serial: u64, message: Box<v1::ToAgent> },
+    PowerOn(HostId),
+    Verdict(VmId),
+    Reply(Box<dyn FnOnce() + Send>),
 }
 
 pub(crate) struct Driver {
     pub manager: Manager,
     pub clock: Clock,
     pub policy: String,
+    pub site: Arc<Site>,
+    pub store: Store,
     pub connections: FxHashMap<HostId, Connection>,
     pub last_serial: u64,
     /// The power buttons of simulated hosts that are off.
-    pub switches: FxHashMap<HostId, oneshot::Sender<()>>,
+    pub buttons: FxHashMap<HostId, oneshot::Sender<()>>,
+    /// What each BMC last said.
+    pub metered: BTreeMap<String, Option<Watts>>,
+    pub trials: Trials,
     /// Calls to `Place` that wait for a verdict.
     watchers: FxHashMap<VmId, Vec<oneshot::Sender<()>>>,
+    changes: Vec<Change>,
+    deferred: Vec<Deferred>,
+    handle: Handle,
     inbox: mpsc::Receiver<Job>,
 }
 
 impl Driver {
-    pub fn new(manager: Manager, clock: Clock, policy: String) -> (Self, Handle) {
+    pub fn new(
+        manager: Manager,
+        clock: Clock,
+        policy: String,
+        site: Site,
+        store: Store,
+    ) -> (Self, Handle) {
         let (sender, inbox) = mpsc::channel(INBOX_MAX);
-        let (connections, switches, watchers) = Default::default();
-        (
-            Self { manager, clock, policy, connections, last_serial: 0, switches, watchers, inbox },
-            Handle(sender),
-        )
+        let (connections, buttons, metered, trials, watchers, changes, deferred) =
+            Default::default();
+        let (site, handle) = (Arc::new(site), Handle(sender));
+        let driver = Self {
+            manager,
+            clock,
+            policy,
+            site,
+            store,
+            connections,
+            last_serial: 0,
+            buttons,
+            metered,
+            trials,
+            watchers,
+            changes,
+            deferred,
+            handle: handle.clone(),
+            inbox,
+        };
+        (driver, handle)
     }
 
-    /// Runs until every handle is gone, or the future is dropped.
-    pub async fn run(mut self) {
+    /// Runs until the store fails: a manager that cannot remember its intent must not act.
+    pub async fn run(mut self) -> StoreError {
+        for (name, switches) in
+            self.site.switches.iter().filter(|(_, switches)| !switches.is_empty())
+        {
+            tokio::spawn(switchboard::meter(self.handle.clone(), name.clone(), switches.clone()));
+        }
+        let restored = self
+            .manager
+            .cluster()
+            .hosts()
+            .iter()
+            .filter(|host| host.state == HostState::PoweringOff);
+        restored.for_each(|host| self.confirm_off(host.id));
         let mut jobs = Vec::new();
         loop {
             tokio::select! {
                 biased;
-                count = self.inbox.recv_many(&mut jobs, INBOX_MAX) => if count == 0 { return },
+                _ = self.inbox.recv_many(&mut jobs, INBOX_MAX) => {}
                 () = self.clock.sleep_until(Some(self.manager.next_deadline())) => {}
             }
             // Replies that have arrived are heard before a deadline that has passed.
             let now = self.clock.now();
+            self.manager.set_window_open(self.site.is_window_open());
             for job in jobs.drain(..) {
                 job(&mut self, now);
-                self.perform_effects(now);
+                self.collect_effects(now);
             }
             self.manager.handle_timeout(now);
-            self.perform_effects(now);
+            if let Err(error) = self.commit(now) {
+                return error;
+            }
         }
     }
 
@@ -95,13 +163,68 @@ impl Driver {
         let watchers = self.watchers.entry(vm).or_default();
         watchers.retain(|watcher| !watcher.is_closed());
         watchers.push(sender);
-        self.notify(vm);
+        self.deferred.push(Deferred::Verdict(vm));
         receiver
     }
 
     pub fn disconnect(&mut self, now: Time, host: HostId) {
         self.connections.remove(&host);
         self.manager.handle_disconnect(now, host);
+    }
+
+    /// One write to the store serves everything that a batch of jobs led to.
+    fn commit(&mut self, now: Time) -> Result<(), StoreError> {
+        loop {
+            self.collect_effects(now);
+            if !self.changes.is_empty() {
+                self.store.apply(self.changes.drain(..))?;
+            }
+            if self.deferred.is_empty() {
+                return Ok(());
+            }
+            for deferred in std::mem::take(&mut self.deferred) {
+                match deferred {
+                    Deferred::Send { to, serial, message } => self.send(now, to, serial, *message),
+                    Deferred::PowerOn(host) => self.power_on(now, host),
+                    Deferred::Verdict(vm) => self.notify(vm),
+                    Deferred::Reply(reply) => reply(),
+                }
+            }
+        }
+    }
+
+    fn collect_effects(&mut self, now: Time) {
+        while let Some(effect) = self.manager.poll_effect() {
+            match effect {
+                Effect::Send { to, message } => self.defer_send(to, message.encode()),
+                Effect::Broadcast { to, message } => {
+                    let message = message.encode();
+                    to.into_iter().for_each(|to| self.defer_send(to, message.clone()));
+                }
+                Effect::PowerOn(host) => self.deferred.push(Deferred::PowerOn(host)),
+                Effect::Record(record) => self.record(now, &record),
+            }
+        }
+    }
+
+    fn defer_send(&mut self, to: HostId, message: v1::ToAgent) {
+        let serial = self.connections.get(&to).map(|link| link.serial);
+        self.deferred.extend(serial.map(|serial| Deferred::Send {
+            to,
+            serial,
+            message: Box::new(message),
+        }));
+    }
+
+    fn record(&mut self, now: Time, record: &Record) {
+        journal::note(&self.manager, now, record, &mut self.changes);
+        match record {
+            Record::Sleeping(host) => self.confirm_off(*host),
+            Record::Stopped { vm } => self.trials.forget(vm.id),
+            _ => {}
+        }
+        let watched = journal::subjects(record).0.filter(|vm| self.watchers.contains_key(&vm.id));
+        self.deferred.extend(watched.map(|vm| Deferred::Verdict(vm.id)));
     }
 
     fn notify(&mut self, vm: VmId) {
@@ -121,76 +244,42 @@ impl Driver {
         }
     }
 
-    fn perform_effects(&mut self, now: Time) {
-        while let Some(effect) = self.manager.poll_effect() {
-            match effect {
-                Effect::Send { to, message } => self.send(now, to, message.encode()),
-                Effect::Broadcast { to, message } => {
-                    let message = message.encode();
-                    to.into_iter().for_each(|to| self.send(now, to, message.clone()));
-                }
-                Effect::PowerOn(host) => {
-                    if self.switches.remove(&host).is_none_or(|switch| switch.send(()).is_err()) {
-                        self.manager.handle_wake_failed(now, host);
-                    }
-                }
-                Effect::Record(record) => self.record(record),
-            }
-        }
-    }
-
-    fn send(&mut self, now: Time, to: HostId, message: v1::ToAgent) {
-        let Some(error) =
-            self.connections.get(&to).and_then(|link| link.outbound.try_send(message).err())
-        else {
+    fn send(&mut self, now: Time, to: HostId, serial: u64, message: v1::ToAgent) {
+        let link = self.connections.get(&to).filter(|link| link.serial == serial);
+        let Some(error) = link.and_then(|link| link.outbound.try_send(message).err()) else {
             return;
         };
-        tracing::warn!(host = %self.manager.cluster().host(to).spec.name, "dropping the agent: {error}");
+        tracing::warn!(
+            "dropping the agent of {}: {error}",
+            self.manager.cluster().host(to).spec.name
+        );
         self.disconnect(now, to);
     }
 
-    fn record(&mut self, record: Record) {
-        let name = |host: &HostId| self.manager.cluster().host(*host).spec.name.clone();
-        match &record {
-            Record::Starting { vm, host } => {
-                tracing::debug!(vm = %vm.name, host = %name(host), "starting")
-            }
-            Record::Running { vm, host } => {
-                tracing::info!(vm = %vm.name, host = %name(host), "started")
-            }
-            Record::Waiting { vm, reason } => tracing::info!(vm = %vm.name, "waiting: {reason}"),
-            Record::Stopped { vm } => tracing::info!(vm = %vm.name, "stopped"),
-            Record::Migrating { vm, from, to, purpose } => {
-                tracing::info!(vm = %vm.name, from = %name(from), to = %name(to), %purpose, "migrating")
-            }
-            Record::Migrated { vm, to } => {
-                tracing::info!(vm = %vm.name, to = %name(to), "migrated")
-            }
-            Record::MigrationFailed { vm, to } => {
-                tracing::warn!(vm = %vm.name, to = %name(to), "migration failed")
-            }
-            Record::Duplicate { vm, host } => {
-                tracing::error!(vm = %vm.name, host = %name(host), "another host runs a VM of this name too")
-            }
-            Record::Sleeping(host) => tracing::info!(host = %name(host), "going to sleep"),
-            Record::Waking(host) => tracing::info!(host = %name(host), "waking"),
-            Record::BeyondFleet(true) => tracing::warn!("demand is beyond the whole fleet"),
-            Record::BeyondFleet(false) => tracing::info!("demand is within the fleet again"),
-            Record::WakeFailed(host) => tracing::error!(host = %name(host), "did not wake"),
+    /// `None` for a simulated host, which reports its own power.
+    fn switches(&self, host: HostId) -> Option<Vec<Switch>> {
+        let spec = &self.manager.cluster().host(host).spec;
+        spec.real.as_ref().map(|_| self.site.switches.get(&*spec.name).cloned().unwrap_or_default())
+    }
+
+    fn confirm_off(&self, host: HostId) {
+        if let Some(switches) = self.switches(host) {
+            tokio::spawn(switchboard::confirm_off(self.handle.clone(), host, switches));
         }
-        if let Record::Starting { vm, .. }
-        | Record::Running { vm, .. }
-        | Record::Waiting { vm, .. }
-        | Record::Stopped { vm } = record
-        {
-            self.notify(vm.id);
+    }
+
+    fn power_on(&mut self, now: Time, host: HostId) {
+        if let Some(switches) = self.switches(host) {
+            let name = self.manager.cluster().host(host).spec.name.clone();
+            tokio::spawn(switchboard::turn_on(self.handle.clone(), host, name, switches));
+        } else if self.buttons.remove(&host).is_none_or(|button| button.send(()).is_err()) {
+            self.manager.handle_wake_failed(now, host);
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
     use std::time::Duration;
 
     use ebb_core::message::ToManager;
@@ -209,11 +298,17 @@ mod tests {
             limits: Limits::default(),
             review_period: Duration::from_secs(300),
             reply_timeout: Duration::from_secs(1),
+            explain: false,
         };
         let policy = Registry::default().choose("ecocloud").unwrap().build();
         let (clock, hands) = Clock::manual(Duration::from_millis(1));
-        let (driver, handle) =
-            Driver::new(Manager::new(Time::ZERO, config, policy), clock, "ecocloud".into());
+        let (driver, handle) = Driver::new(
+            Manager::new(Time::ZERO, config, Default::default(), policy),
+            clock,
+            "ecocloud".into(),
+            Site::default(),
+            Store::in_memory().unwrap(),
+        );
         (driver, handle, hands)
     }
 
@@ -227,12 +322,13 @@ mod tests {
             power: PowerCurve::new(&[100.0, 200.0]).unwrap(),
             sleep_power: Watts(0.0),
             boot: Duration::ZERO,
+            real: None,
         }
     }
 
     fn join(driver: &mut Driver, queue_max: usize) -> mpsc::Receiver<v1::ToAgent> {
         let (outbound, queue) = mpsc::channel(queue_max);
-        let (session, _) = driver.attach(Time::ZERO, spec(), outbound).unwrap();
+        let (session, _) = driver.attach(Time::ZERO, spec(), None, outbound).unwrap();
         driver.receive(Time::ZERO, session, vec![ToManager::Hello(Box::default())]);
         queue
     }
@@ -244,9 +340,10 @@ mod tests {
             cores: 1,
             cpu: Mhz(1.0),
             memory: Mib(1.0),
+            real: None,
         };
-        driver.manager.place(Time::ZERO, Arc::new(vm)).unwrap();
-        driver.perform_effects(Time::ZERO);
+        driver.manager.place(Time::ZERO, Arc::new(vm), None).unwrap();
+        driver.commit(Time::ZERO).unwrap();
     }
 
     #[test]
@@ -283,7 +380,10 @@ mod tests {
     fn an_agent_that_never_reads_is_dropped_when_its_queue_fills() {
         let (mut driver, ..) = driver();
         let _unread = join(&mut driver, 2);
-        assert_err!(driver.attach(Time::ZERO, spec(), mpsc::channel(1).0), "the name is in use");
+        assert_err!(
+            driver.attach(Time::ZERO, spec(), None, mpsc::channel(1).0),
+            "the name is in use"
+        );
         (1..=3).for_each(|id| place(&mut driver, id));
         assert_eq!(driver.manager.cluster().hosts()[0].state, HostState::Unreachable);
         assert!(driver.connections.is_empty());

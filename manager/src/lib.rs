@@ -1,10 +1,21 @@
 //! The tokio shell of the manager. It decides nothing: one task owns
 //! [`ebb_core::manager::Manager`], and the gRPC handlers validate, convert and queue for it.
 
+mod access;
 mod api;
 mod driver;
+mod explain;
+mod journal;
 mod links;
+pub mod power;
 mod server;
+mod settings;
+mod store;
+mod switchboard;
 mod views;
+mod windows;
 
+pub use access::Access;
 pub use server::{Config, Server, ServerError};
+pub use settings::Site;
+pub use store::StoreError;

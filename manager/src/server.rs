@@ -1,21 +1,26 @@
 use std::io;
 use std::net::SocketAddr;
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::time::Duration;
 
 use ebb_clock::Clock;
+use ebb_core::Limits;
 use ebb_core::manager::{self, Manager};
 use ebb_core::policy::Choice;
-use ebb_core::{Epoch, Limits};
 use ebb_proto::KEEP_ALIVE;
 use ebb_proto::v1::agent_link_server::AgentLinkServer;
 use ebb_proto::v1::cluster_server::ClusterServer;
 use tokio::net::{TcpListener, TcpSocket};
+use tokio_stream::StreamExt;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::server::TcpIncoming;
 
+use crate::access::Gate;
 use crate::api::Api;
-use crate::driver::Driver;
+use crate::driver::{Driver, Handle};
 use crate::links::Links;
+use crate::store::Store;
+use crate::{Access, Site, StoreError, views};
 
 /// A whole fleet may dial at once.
 const BACKLOG: u32 = 4096;
@@ -32,16 +37,22 @@ pub struct Config {
     /// On `clock`.
     pub reply_timeout: Duration,
     pub clock: Clock,
+    pub access: Access,
+    /// Have agents report every trial, for `ebb explain`.
+    pub explain: bool,
+    pub site: Site,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
     #[error(
-        "{0} is not a loopback address; the manager has no TLS, so it listens on loopback only"
+        "{0} is not a loopback address; without TLS the manager listens on loopback only (see `ebb certs`)"
     )]
     NotLoopback(SocketAddr),
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
+    #[error(transparent)]
+    Store(#[from] StoreError),
     #[error(transparent)]
     Reflection(#[from] tonic_reflection::server::Error),
     #[error(transparent)]
@@ -52,15 +63,17 @@ pub enum ServerError {
 pub struct Server {
     config: Config,
     listener: TcpListener,
+    store: Store,
 }
 
 impl Server {
     /// Call this inside a tokio runtime.
     pub fn bind(mut config: Config) -> Result<Self, ServerError> {
         let address = config.listen;
-        if !address.ip().is_loopback() {
+        if !address.ip().is_loopback() && !matches!(config.access, Access::Tls(_)) {
             return Err(ServerError::NotLoopback(address));
         }
+        let store = config.site.store.as_deref().map_or_else(Store::in_memory, Store::open)?;
         let mut listen = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(cfg!(unix))?;
@@ -69,7 +82,7 @@ impl Server {
             socket.listen(BACKLOG)
         };
         let listener = listen().map_err(|error| ServerError::Listen(address, error))?;
-        Ok(Self { config, listener })
+        Ok(Self { config, listener, store })
     }
 
     /// With the real port, if port 0 was asked for.
@@ -79,16 +92,25 @@ impl Server {
 
     /// Serves until `shutdown`, then closes every stream. VMs keep running.
     pub async fn serve(self, shutdown: CancellationToken) -> Result<(), ServerError> {
-        let Config { policy, seed, limits, review_period, reply_timeout, clock, listen } =
-            self.config;
-        // With no store, the wall clock is what makes a later manager's epoch greater.
-        let epoch = Epoch(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64);
-        let manager = Manager::new(
-            clock.now(),
-            manager::Config { epoch, seed, limits, review_period, reply_timeout },
-            policy.build(),
-        );
-        let (driver, handle) = Driver::new(manager, clock, policy.to_string());
+        let Config {
+            policy,
+            seed,
+            limits,
+            review_period,
+            reply_timeout,
+            clock,
+            listen,
+            access,
+            explain,
+            site,
+        } = self.config;
+        let (epoch, mode) = (self.store.next_epoch(Clock::unix().now().0)?, site.rules.mode);
+        let config = manager::Config { epoch, seed, limits, review_period, reply_timeout, explain };
+        let mut manager = Manager::new(clock.now(), config, site.rules.clone(), policy.build());
+        manager.restore(clock.now(), self.store.load()?);
+        let (driver, handle) = Driver::new(manager, clock, policy.to_string(), site, self.store);
+        let gate = Arc::new(Gate::new(access));
+        tokio::spawn(warn_daily(handle.clone(), gate.clone()));
 
         let (health, health_service) = tonic_health::server::health_reporter();
         health.set_serving::<ClusterServer<Api>>().await;
@@ -97,26 +119,50 @@ impl Server {
                 .register_encoded_file_descriptor_set(ebb_proto::DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let serving = tonic::transport::Server::builder()
+        let mut server = tonic::transport::Server::builder();
+        if let Some(credentials) = gate.credentials() {
+            server = server.tls_config(credentials.server().timeout(KEEP_ALIVE))?;
+        }
+        let incoming = TcpIncoming::from(self.listener).with_nodelay(Some(true));
+        let incoming = incoming.filter(|accepted| {
+            accepted.as_ref().map_or(true, |connection| gate.accepts(connection))
+        });
+        let serving = server
             .http2_keepalive_interval(Some(KEEP_ALIVE))
             .http2_keepalive_timeout(Some(KEEP_ALIVE))
             .add_service(health_service)
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
-            .add_service(ClusterServer::new(Api(handle.clone())))
-            .add_service(AgentLinkServer::new(Links(handle)))
-            .serve_with_incoming_shutdown(
-                TcpIncoming::from(self.listener).with_nodelay(Some(true)),
-                shutdown.cancelled(),
-            );
-        tracing::info!(%policy, %epoch, "listening on {listen}");
+            .add_service(ClusterServer::new(Api(handle.clone(), gate.clone())))
+            .add_service(AgentLinkServer::new(Links(handle, gate.clone())))
+            .serve_with_incoming_shutdown(incoming, shutdown.cancelled());
+        tracing::info!(%policy, %mode, %epoch, "listening on {listen}");
         let driving = async {
-            shutdown.run_until_cancelled(driver.run()).await;
+            if let Some(error) = shutdown.run_until_cancelled(driver.run()).await {
+                return Err(error.into());
+            }
             tokio::time::sleep(SHUTDOWN_GRACE).await;
+            Ok(())
         };
         tokio::select! {
             served = serving => Ok(served?),
-            () = driving => Ok(()),
+            driven = driving => driven,
         }
+    }
+}
+
+/// Puts in the log what `ebb status` warns of, for those who never run it.
+async fn warn_daily(handle: Handle, gate: Arc<Gate>) -> Result<(), tonic::Status> {
+    // Time for the agents to connect.
+    tokio::time::sleep(Duration::from_secs(60)).await;
+    loop {
+        let own = gate.credentials().and_then(|own| own.holder.warning());
+        handle
+            .ask(|driver, _| views::warnings(driver))
+            .await?
+            .into_iter()
+            .chain(own)
+            .for_each(|warning| tracing::warn!("{warning}"));
+        tokio::time::sleep(Duration::from_secs(86_400)).await;
     }
 }

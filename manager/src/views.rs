@@ -1,10 +1,13 @@
 //! The manager's state, as the public API shows it.
 
 use ebb_core::manager::{Host, HostState, Manager, VmState};
-use ebb_core::{HostId, Time, Vm};
+use ebb_core::{HostId, Marks, Time, Vm, VmId};
 use ebb_proto::v1;
+use tonic::Status;
 
 use crate::driver::Driver;
+
+const WARNINGS_MAX: usize = 200;
 
 pub(crate) fn status(driver: &Driver, now: Time) -> v1::Status {
     let manager = &driver.manager;
@@ -25,6 +28,9 @@ pub(crate) fn status(driver: &Driver, now: Time) -> v1::Status {
         vms: manager.vms().len() as u32,
         vms_waiting: manager.vms().filter(|(_, state)| matches!(state, VmState::Waiting(_))).count()
             as u32,
+        mode: manager.mode().to_string(),
+        paused: manager.is_paused(),
+        warnings: warnings(driver),
         beyond_fleet: manager.cluster().is_beyond_capacity(),
         migrations_in_flight: manager.migrations_in_flight() as u32,
         modelled_watts: hosts
@@ -34,7 +40,66 @@ pub(crate) fn status(driver: &Driver, now: Time) -> v1::Status {
     }
 }
 
-pub(crate) fn host(host: &Host) -> v1::HostInfo {
+pub(crate) fn not_found(kind: &str, name: &str) -> Status {
+    Status::not_found(format!(
+        "there is no {kind} named `{:.255}`, so nothing was done",
+        name.escape_debug().to_string()
+    ))
+}
+
+/// What needs an operator's attention.
+pub(crate) fn warnings(driver: &Driver) -> Vec<String> {
+    let (manager, hosts) = (&driver.manager, driver.manager.cluster().hosts());
+    let ailments = hosts.iter().filter_map(|host| match host.state {
+        _ if host.marks.quarantined => {
+            Some(format!("{} is quarantined: it failed to sleep or to wake", host.spec.name))
+        }
+        HostState::Unreachable => Some(format!("{} is unreachable", host.spec.name)),
+        HostState::Awake if host.stale => {
+            Some(format!("{} has stopped sending samples", host.spec.name))
+        }
+        _ => None,
+    });
+    let absent_hosts = driver
+        .site
+        .switches
+        .keys()
+        .filter(|name| manager.find(name).is_none())
+        .map(|name| format!("the file names the host `{name}`, which has never joined"));
+    let absent_vms = driver
+        .site
+        .grouped_vms
+        .iter()
+        .filter(|name| manager.vm(VmId::named(name)).is_none())
+        .map(|name| format!("a group names the VM `{name}`, which no host runs"));
+    let expiring = driver.connections.values().filter_map(|link| link.holder.as_ref()?.warning());
+    ailments.chain(absent_hosts).chain(absent_vms).chain(expiring).take(WARNINGS_MAX).collect()
+}
+
+pub(crate) fn marks(host: &Host) -> Vec<String> {
+    let Marks { cordoned, draining, held_awake, drilling, drilled, quarantined } = host.marks;
+    let marks = [
+        (cordoned, "cordoned"),
+        (draining, "draining"),
+        (held_awake, "held"),
+        (drilling, "drilling"),
+        (drilled, "drilled"),
+        (quarantined, "quarantined"),
+        (host.stale, "stale"),
+    ];
+    let set = marks.into_iter().filter(|(is_set, _)| *is_set).map(|(_, name)| name.into());
+    host.duties.iter().map(ToString::to_string).chain(set).collect()
+}
+
+pub(crate) fn host(driver: &Driver, host: &Host) -> v1::HostInfo {
+    let from_bmc =
+        driver.metered.get(&*host.spec.name).copied().flatten().map(|watts| (watts.0, "bmc"));
+    let from_rapl = host
+        .condition
+        .package_power
+        .filter(|_| host.state == HostState::Awake)
+        .map(|watts| (watts.0, "rapl"));
+    let (metered_watts, meter) = from_bmc.or(from_rapl).unzip();
     let [cpu_pct, memory_pct, network_pct] = host.utilisation().0.map(|share| share * 100.0);
     v1::HostInfo {
         name: host.spec.name.to_string(),
@@ -46,6 +111,11 @@ pub(crate) fn host(host: &Host) -> v1::HostInfo {
         memory_pct,
         network_pct,
         modelled_watts: host.modelled_power().unwrap_or_default().0,
+        metered_watts,
+        meter: meter.unwrap_or_default().into(),
+        default_curve: host.spec.real.as_ref().is_some_and(|real| real.default_curve),
+        marks: marks(host),
+        simulated: host.spec.real.is_none(),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Ebb's gRPC definitions, and conversions to and from the core's types.
 
 mod batch;
+mod controls;
 mod messages;
 mod values;
 
@@ -11,6 +12,10 @@ pub use values::{Malformed, Wire};
 pub mod v1 {
     tonic::include_proto!("ebb.v1");
 }
+
+/// The versions of the agent protocol that this build speaks. A host that slept through an upgrade
+/// comes back with an older one, so raise the start only a release after the end.
+pub const PROTOCOL_VERSIONS: std::ops::RangeInclusive<u32> = 1..=1;
 
 /// For gRPC reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");

@@ -3,6 +3,7 @@
 use ebb_core::message::{Peer, Request, Snapshot, ToAgent, ToManager};
 use ebb_core::{Guest, Mbps, VmId};
 
+use crate::controls::printable;
 use crate::v1::{self, Empty, to_agent, to_manager};
 use crate::values::{Malformed, Wire, finite, required};
 
@@ -23,9 +24,12 @@ impl Wire for ToAgent {
                 forced: *forced,
             }),
             Self::Release { op } => Kind::Release(op.encode()),
-            Self::Start { op, guest } => {
-                Kind::Start(Start { op: Some(op.encode()), guest: Some(guest.encode()) })
-            }
+            Self::Restrain(restraints) => Kind::Restrain(restraints.encode()),
+            Self::Start { op, guest, definition } => Kind::Start(Start {
+                op: Some(op.encode()),
+                guest: Some(guest.encode()),
+                definition: definition.as_deref().map(String::from),
+            }),
             Self::Prepare(expected) => Kind::Prepare(expected.encode()),
             Self::Migrate { op, vm, target } => Kind::Migrate(Migrate {
                 op: Some(op.encode()),
@@ -55,7 +59,12 @@ impl Wire for ToAgent {
                 Self::Reserve { op: required(m.op)?, offer: required(m.offer)?, forced: m.forced }
             }
             Kind::Release(op) => Self::Release { op: Wire::decode(op)? },
-            Kind::Start(m) => Self::Start { op: required(m.op)?, guest: required(m.guest)? },
+            Kind::Restrain(restraints) => Self::Restrain(Wire::decode(restraints)?),
+            Kind::Start(m) => Self::Start {
+                op: required(m.op)?,
+                guest: required(m.guest)?,
+                definition: m.definition.map(Into::into),
+            },
             Kind::Prepare(expected) => Self::Prepare(Wire::decode(expected)?),
             Kind::Migrate(m) => {
                 let network = Some(Mbps(m.target_network_mbps))
@@ -81,11 +90,12 @@ impl Wire for ToManager {
     type Form = v1::ToManager;
 
     fn encode(&self) -> v1::ToManager {
-        use to_manager::{Ack, Hello, Kind, Migrated, Reply, Report};
+        use to_manager::{Ack, Hello, Kind, Migrated, Reply, Report, Trouble};
         let kind = match self {
             Self::Hello(snapshot) => Kind::Hello(Hello {
                 guests: snapshot.guests.encode(),
                 expected: snapshot.expected.encode(),
+                condition: Some(snapshot.condition.encode()),
             }),
             Self::Report(samples) => Kind::Report(Report { samples: samples.encode() }),
             Self::Request(request) => Kind::Request(request.encode()),
@@ -100,6 +110,12 @@ impl Wire for ToManager {
                 guest: guest.as_deref().map(Guest::encode),
             }),
             Self::Stopped { vm } => Kind::Stopped(vm.0),
+            Self::Found(guest) => Kind::Found(guest.encode()),
+            Self::Trouble { vm, cause } => {
+                Kind::Trouble(Trouble { vm: vm.0, cause: cause.to_string() })
+            }
+            Self::Condition(condition) => Kind::Condition(condition.encode()),
+            Self::Trial(trial) => Kind::Trial(trial.encode()),
             Self::StayingAwake => Kind::StayingAwake(Empty {}),
         };
         v1::ToManager { kind: Some(kind) }
@@ -111,6 +127,7 @@ impl Wire for ToManager {
             Kind::Hello(m) => Self::Hello(Box::new(Snapshot {
                 guests: Wire::decode(m.guests)?,
                 expected: Wire::decode(m.expected)?,
+                condition: required(m.condition)?,
             })),
             Kind::Report(m) => Self::Report(Wire::decode(m.samples)?),
             Kind::Request(m) => Self::Request(Box::new(Wire::decode(m)?)),
@@ -128,6 +145,10 @@ impl Wire for ToManager {
                 }
             }
             Kind::Stopped(vm) => Self::Stopped { vm: VmId(vm) },
+            Kind::Found(guest) => Self::Found(Box::new(Wire::decode(guest)?)),
+            Kind::Trouble(m) => Self::Trouble { vm: VmId(m.vm), cause: printable(&m.cause).into() },
+            Kind::Condition(condition) => Self::Condition(Box::new(Wire::decode(condition)?)),
+            Kind::Trial(trial) => Self::Trial(Box::new(Wire::decode(trial)?)),
             Kind::StayingAwake(_) => Self::StayingAwake,
         })
     }

@@ -60,6 +60,18 @@ impl<T: Wire> Wire for Option<T> {
     }
 }
 
+impl<T: Wire> Wire for Arc<T> {
+    type Form = T::Form;
+
+    fn encode(&self) -> Self::Form {
+        T::encode(self)
+    }
+
+    fn decode(form: Self::Form) -> Result<Self, Malformed> {
+        T::decode(form).map(Arc::new)
+    }
+}
+
 impl<T: Wire> Wire for Vec<T> {
     type Form = Vec<T::Form>;
 
@@ -133,6 +145,7 @@ impl Wire for HostSpec {
             watts: self.power.points().iter().map(|watts| watts.0).collect(),
             sleep_watts: self.sleep_power.0,
             boot_ms: self.boot.as_millis().try_into().unwrap_or(u32::MAX),
+            real: self.real.encode(),
         }
     }
 
@@ -146,6 +159,7 @@ impl Wire for HostSpec {
             power: PowerCurve::new(&form.watts)?,
             sleep_power: Watts(form.sleep_watts),
             boot: Duration::from_millis(form.boot_ms.into()),
+            real: Wire::decode(form.real)?,
         };
         spec.validate()?;
         Ok(spec)
@@ -186,6 +200,8 @@ impl Wire for Vm {
             cores: self.cores,
             cpu_mhz: self.cpu.0,
             memory_mib: self.memory.0,
+            real: self.real.encode(),
+            definition: None,
         }
     }
 
@@ -197,6 +213,7 @@ impl Wire for Vm {
             cores: form.cores,
             cpu,
             memory,
+            real: Wire::decode(form.real)?,
         };
         vm.validate()?;
         Ok(vm)

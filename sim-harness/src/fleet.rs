@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use crate::input::{self, InputError};
-use crate::{Trace, quantity};
+use crate::{LimitsTable, Trace, quantity};
 
 const HOSTS_MAX: usize = 1_000_000;
 const BOOT_MAX: Duration = Duration::from_secs(24 * 3600);
@@ -32,17 +32,6 @@ struct FleetFile {
     hosts: Vec<Spanned<Group>>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-struct LimitsTable {
-    memory_overcommit: Option<f64>,
-    spare_hosts: Option<u32>,
-    migrations_per_host: Option<u32>,
-    migrations_total: Option<u32>,
-    vm_rest: Option<String>,
-    min_awake: Option<String>,
-}
-
 /// Identical hosts.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -61,30 +50,6 @@ struct Group {
 
 fn one() -> usize {
     1
-}
-
-impl LimitsTable {
-    fn limits(&self) -> Result<Limits, String> {
-        let defaults = Limits::default();
-        let duration = |text: &Option<String>, default| {
-            text.as_deref().map_or(Ok(default), quantity::duration)
-        };
-        let limits = Limits {
-            memory_overcommit: self.memory_overcommit.unwrap_or(defaults.memory_overcommit),
-            spare_hosts: self.spare_hosts.unwrap_or(defaults.spare_hosts),
-            migrations_per_host: self.migrations_per_host.unwrap_or(defaults.migrations_per_host),
-            migrations_total: self.migrations_total,
-            vm_rest: duration(&self.vm_rest, defaults.vm_rest)?,
-            min_awake: duration(&self.min_awake, defaults.min_awake)?,
-        };
-        if !(limits.memory_overcommit > 0.0 && limits.memory_overcommit.is_finite()) {
-            return Err("`memory_overcommit` must be a number above zero".into());
-        }
-        if limits.migrations_per_host == 0 || limits.migrations_total == Some(0) {
-            return Err("`migrations_per_host` and `migrations_total` must be at least 1".into());
-        }
-        Ok(limits)
-    }
 }
 
 impl Group {
@@ -113,6 +78,7 @@ impl Group {
             power: PowerCurve::new(&self.watts).map_err(|error| error.to_string())?,
             sleep_power: Watts(self.sleep_watts),
             boot: quantity::duration(&self.boot)?,
+            real: None,
         };
         spec.validate().map_err(|error| error.to_string())?;
         if spec.boot > BOOT_MAX {
@@ -133,10 +99,8 @@ impl Fleet {
 
     /// `path` only names the text in errors.
     pub fn parse(text: &str, path: &Path) -> Result<Self, InputError> {
-        let error = |offset, cause: &str| InputError::at(path, input::line_at(text, offset), cause);
-        let file = toml::from_str(text)
-            .map_err(|bad| error(bad.span().map_or(0, |span| span.start), bad.message()))?;
-        Self::build(file).map_err(|(offset, cause)| error(offset, &cause))
+        let at_line = |(offset, cause)| InputError::at(path, input::line_at(text, offset), cause);
+        Self::build(input::parse_toml(text, path)?).map_err(at_line)
     }
 
     fn build(file: FleetFile) -> Result<Self, (usize, String)> {
@@ -242,16 +206,10 @@ impl Fleet {
 /// As its file, with every limit filled in.
 impl Serialize for Fleet {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let text = |span| Some(humantime::format_duration(span).to_string());
-        let limits = LimitsTable {
-            memory_overcommit: Some(self.limits.memory_overcommit),
-            spare_hosts: Some(self.limits.spare_hosts),
-            migrations_per_host: Some(self.limits.migrations_per_host),
-            migrations_total: self.limits.migrations_total,
-            vm_rest: text(self.limits.vm_rest),
-            min_awake: text(self.limits.min_awake),
-        };
-        FleetFile { limits: Some(Spanned::new(0..0, limits)), hosts: self.file.hosts.clone() }
-            .serialize(serializer)
+        FleetFile {
+            limits: Some(Spanned::new(0..0, self.limits.into())),
+            hosts: self.file.hosts.clone(),
+        }
+        .serialize(serializer)
     }
 }

@@ -7,6 +7,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use flate2::bufread::MultiGzDecoder;
+use serde::de::DeserializeOwned;
 
 /// After decompression.
 const FILE_BYTES_MAX: u64 = 4 << 30;
@@ -21,7 +22,7 @@ pub struct InputError {
 }
 
 impl InputError {
-    pub(crate) fn new(path: &Path, cause: impl fmt::Display) -> Self {
+    pub fn new(path: &Path, cause: impl fmt::Display) -> Self {
         Self { path: path.into(), line: None, cause: cause.to_string() }
     }
 
@@ -56,7 +57,7 @@ pub(crate) fn quoted(text: &str) -> String {
 }
 
 /// Calls `parse` on the text of a file, which may be gzipped and may have a byte-order mark.
-pub(crate) fn with_text<T>(
+pub fn with_text<T>(
     path: &Path,
     parse: impl FnOnce(&str) -> Result<T, InputError>,
 ) -> Result<T, InputError> {
@@ -71,6 +72,17 @@ pub(crate) fn with_text<T>(
         ));
     }
     parse(&text)
+}
+
+/// Reads a TOML file. An error has the line of the value that caused it.
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, InputError> {
+    with_text(path, |text| parse_toml(text, path))
+}
+
+pub(crate) fn parse_toml<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T, InputError> {
+    toml::from_str(text).map_err(|bad| {
+        InputError::at(path, line_at(text, bad.span().map_or(0, |span| span.start)), bad.message())
+    })
 }
 
 fn read_bytes(path: &Path) -> Result<Vec<u8>, InputError> {

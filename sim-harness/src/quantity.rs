@@ -37,6 +37,38 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .map_err(|_| format!("`{text}` is not a duration, such as 90s, 30min or 2h"))
 }
 
+/// The same, for serde's `deserialize_with`.
+pub mod text {
+    use serde::{Deserialize, Deserializer, de};
+
+    use super::{Duration, Mbps, Mib};
+
+    fn read<'de, D: Deserializer<'de>, T>(
+        input: D,
+        parse: fn(&str) -> Result<T, String>,
+    ) -> Result<T, D::Error> {
+        parse(&String::deserialize(input)?).map_err(de::Error::custom)
+    }
+
+    pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+        read(input, super::duration)
+    }
+
+    pub fn some_duration<'de, D: Deserializer<'de>>(
+        input: D,
+    ) -> Result<Option<Duration>, D::Error> {
+        duration(input).map(Some)
+    }
+
+    pub fn some_memory<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Mib>, D::Error> {
+        read(input, super::memory).map(Some)
+    }
+
+    pub fn some_bandwidth<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Mbps>, D::Error> {
+        read(input, super::bandwidth).map(Some)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,16 +1,18 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use ebb_agent::settings::Settings;
 use ebb_agent::simulated::{Replay, SimulatedHost};
 use ebb_agent::{Config, retry};
 use ebb_clock::Clock;
 use ebb_core::policy::Registry;
 use ebb_core::{HostSpec, Time};
-use ebb_proto::v1::GetStatusRequest;
-use ebb_proto::v1::cluster_client::ClusterClient;
+use ebb_pki::{Credentials, Role};
+use ebb_proto::v1::Empty;
+use ebb_proto::v1::agent_link_client::AgentLinkClient;
 use ebb_sim::{Fleet, Generator, Placement};
 
-use super::client::Address;
+use super::connection::Address;
 use super::daemon::shutdown_signal;
 use crate::args::Reading;
 use crate::exit::BadInput;
@@ -18,9 +20,12 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The host's name. With --fleet, one of that fleet's, such as g5-12
-    #[arg(long)]
-    name: String,
+    /// The agent's file, for a real KVM host. Without it, the host is simulated
+    #[arg(long, conflicts_with_all = ["name", "fleet", "trace"], value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A simulated host's name. With --fleet, one of that fleet's, such as g5-12
+    #[arg(long, required_unless_present = "config")]
+    name: Option<String>,
     /// Take the host's hardware from this fleet file [default: 64 cores and 512 GiB]
     #[arg(long, value_name = "FILE")]
     fleet: Option<PathBuf>,
@@ -37,6 +42,62 @@ pub struct Args {
 pub async fn run(args: &Args, registry: Registry) -> anyhow::Result<()> {
     output::start_logging("info");
     let shutdown = shutdown_signal()?;
+    let host = async {
+        match &args.config {
+            Some(path) => real(&Settings::read(path)?, registry).await,
+            None => simulated(args, args.name.as_deref().unwrap_or_default(), registry).await,
+        }
+    };
+    shutdown.run_until_cancelled(host).await.unwrap_or(Ok(()))
+}
+
+/// The host's credentials, which also give its name.
+pub fn credentials(settings: &Settings) -> anyhow::Result<Credentials> {
+    let credentials = Credentials::load(&settings.tls)?;
+    if credentials.holder.subject.role != Role::Agent {
+        return Err(BadInput(format!(
+            "`tls` must be an agent's folder, but is that of {}",
+            credentials.holder.subject
+        ))
+        .into());
+    }
+    Ok(credentials)
+}
+
+#[cfg(feature = "libvirt")]
+async fn real(settings: &Settings, registry: Registry) -> anyhow::Result<()> {
+    let (credentials, clock) = (credentials(settings)?, Clock::unix());
+    credentials.holder.warning().into_iter().for_each(|warning| tracing::warn!("{warning}"));
+    let config = Config {
+        manager: ebb_agent::endpoint(&settings.manager, Some(&credentials))?,
+        clock: clock.clone(),
+        registry,
+    };
+    // On a thread of its own, so that a signal is heeded while libvirt is slow.
+    let (settings, (opened, host)) = (settings.clone(), tokio::sync::oneshot::channel());
+    std::thread::spawn(move || {
+        opened
+            .send(ebb_agent::libvirt::LibvirtHost::open(
+                &credentials.holder.subject.name,
+                settings,
+                clock,
+            ))
+            .is_ok()
+    });
+    Err(host.await??.run(config).await.into())
+}
+
+#[cfg(not(feature = "libvirt"))]
+async fn real(_: &Settings, _: Registry) -> anyhow::Result<()> {
+    Err(without_libvirt().into())
+}
+
+#[cfg(not(feature = "libvirt"))]
+pub fn without_libvirt() -> BadInput {
+    BadInput("this build cannot run real hosts; install libvirt-dev and pkg-config, then `cargo install --path . --features libvirt`".into())
+}
+
+async fn simulated(args: &Args, name: &str, registry: Registry) -> anyhow::Result<()> {
     let manager = args.address.endpoint()?;
     let trace = args.trace.as_ref().map(|path| args.reading.read(path)).transpose()?;
     let (spec, first_vms) = match &args.fleet {
@@ -46,11 +107,11 @@ pub async fn run(args: &Args, registry: Registry) -> anyhow::Result<()> {
                 BadInput(format!(
                     "{} has no host `{}`; its first is `{}`",
                     path.display(),
-                    args.name,
+                    name,
                     fleet.hosts()[0].name
                 ))
             };
-            let host = fleet.find(&args.name).ok_or_else(unknown)?;
+            let host = fleet.find(name).ok_or_else(unknown)?;
             let vms = trace
                 .as_ref()
                 .map(|trace| Placement::first(trace, &fleet).on_host.swap_remove(host.index()));
@@ -58,7 +119,7 @@ pub async fn run(args: &Args, registry: Registry) -> anyhow::Result<()> {
         }
         None => {
             let spec = HostSpec {
-                name: args.name.as_str().into(),
+                name: name.into(),
                 ..HostSpec::clone(&Fleet::of_default_servers(1).hosts()[0])
             };
             spec.validate().map_err(|error| BadInput(format!("--name: {error}")))?;
@@ -70,16 +131,12 @@ pub async fn run(args: &Args, registry: Registry) -> anyhow::Result<()> {
     ));
     let running = first_vms.into_iter().map(|vm| replay.live(vm)).collect();
 
-    let host = async {
-        // Every simulated host follows the manager's clock, so that all are at one point of the trace.
-        let status = retry(&manager, |channel| async {
-            ClusterClient::new(channel).get_status(GetStatusRequest {}).await
-        });
-        let status = status.await.into_inner();
-        let speed = if status.clock_speed > 0.0 { status.clock_speed } else { 1.0 };
-        let clock = Clock::running(Time(status.clock_ms), speed);
-        let config = Config { manager: manager.clone(), clock: clock.clone(), registry };
-        SimulatedHost::new(spec, replay, clock, running, None).run(config).await
-    };
-    shutdown.run_until_cancelled(host).await.map_or(Ok(()), |error| Err(error.into()))
+    // Every simulated host follows the manager's clock, so that all are at one point of the trace.
+    let time = retry(&manager, |channel| async {
+        AgentLinkClient::new(channel).read_clock(Empty {}).await
+    });
+    let time = time.await.into_inner();
+    let clock = Clock::running(Time(time.now_ms), if time.speed > 0.0 { time.speed } else { 1.0 });
+    let config = Config { manager, clock: clock.clone(), registry };
+    Err(SimulatedHost::new(spec, replay, clock, running, None).run(config).await.into())
 }

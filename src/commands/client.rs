@@ -1,80 +1,25 @@
 //! Commands that call a running manager's public API.
 
-use std::time::Duration;
+use std::path::PathBuf;
 
-use anyhow::anyhow;
-use ebb_core::Mib;
-use ebb_proto::v1;
-use ebb_proto::v1::cluster_client::ClusterClient;
-use ebb_sim::quantity;
+use ebb_agent::domain::Domain;
+use ebb_core::{Mhz, Mib};
+use ebb_proto::{Wire, v1};
+use ebb_sim::{InputError, quantity};
 use serde_json::json;
-use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Status};
 
+use super::connection::Connection;
 use crate::args::positive;
-use crate::exit::BadInput;
 use crate::output;
-
-const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-
-#[derive(clap::Args)]
-pub struct Address {
-    /// Where the manager listens
-    #[arg(long, env = "EBB_MANAGER", default_value = ebb_proto::DEFAULT_ADDRESS, value_name = "ADDRESS")]
-    manager: String,
-}
-
-impl Address {
-    pub fn endpoint(&self) -> Result<Endpoint, BadInput> {
-        ebb_agent::endpoint(&self.manager).map_err(|_| {
-            BadInput(format!(
-                "`{}` is not an address, such as {}",
-                self.manager,
-                ebb_proto::DEFAULT_ADDRESS
-            ))
-        })
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Connection {
-    #[command(flatten)]
-    address: Address,
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
-}
-
-impl Connection {
-    #[tokio::main(flavor = "current_thread")]
-    async fn call<T>(
-        &self,
-        call: impl AsyncFnOnce(ClusterClient<Channel>) -> Result<T, Status>,
-    ) -> anyhow::Result<T> {
-        let channel = self.address.endpoint()?.timeout(CALL_TIMEOUT).connect().await;
-        let channel = channel.map_err(|_| {
-            anyhow!(
-                "no manager answers at {}; start one with `ebb manager`, or pass --manager",
-                self.address.manager
-            )
-        })?;
-        call(ClusterClient::new(channel)).await.map_err(|status| match status.code() {
-            Code::InvalidArgument | Code::AlreadyExists | Code::NotFound => {
-                BadInput(status.message().into()).into()
-            }
-            _ => anyhow!(
-                "the manager at {} failed the call: {}",
-                self.address.manager,
-                status.message()
-            ),
-        })
-    }
-}
 
 #[derive(clap::Args)]
 pub struct Place {
-    /// The VM's name. Placing it again changes nothing
-    name: String,
+    /// The name of a simulated VM. Placing it again changes nothing
+    #[arg(required_unless_present = "domain")]
+    name: Option<String>,
+    /// The libvirt XML of a real VM, which gives its name and size
+    #[arg(long, conflicts_with_all = ["name", "cores", "memory"], value_name = "FILE")]
+    domain: Option<PathBuf>,
     #[arg(long, default_value_t = 1, value_name = "N")]
     cores: u32,
     /// The speed of each core
@@ -87,19 +32,29 @@ pub struct Place {
 }
 
 #[derive(clap::Args)]
-pub struct Stop {
-    /// The VM's name
+pub struct Named {
+    /// Its name
     name: String,
     #[command(flatten)]
     connection: Connection,
 }
 
 pub fn place(args: &Place) -> anyhow::Result<()> {
-    let request = v1::PlaceRequest {
-        name: args.name.clone(),
-        cores: args.cores,
-        cpu_mhz: args.core_mhz * f64::from(args.cores),
-        memory_mib: args.memory.0,
+    let request = match &args.domain {
+        Some(path) => ebb_sim::with_text(path, |xml| {
+            let domain = Domain::parse(xml).map_err(|cause| InputError::new(path, cause))?;
+            Ok(v1::PlaceRequest {
+                definition: Some(xml.into()),
+                ..domain.submitted(Mhz(args.core_mhz)).encode()
+            })
+        })?,
+        None => v1::PlaceRequest {
+            name: args.name.clone().unwrap_or_default(),
+            cores: args.cores,
+            cpu_mhz: args.core_mhz * f64::from(args.cores),
+            memory_mib: args.memory.0,
+            ..Default::default()
+        },
     };
     let vm = args.connection.call(async |mut client| client.place(request).await)?.into_inner();
     match () {
@@ -114,7 +69,7 @@ pub fn place(args: &Place) -> anyhow::Result<()> {
     }
 }
 
-pub fn stop(args: &Stop) -> anyhow::Result<()> {
+pub fn stop(args: &Named) -> anyhow::Result<()> {
     args.connection
         .call(async |mut client| client.stop(v1::StopRequest { name: args.name.clone() }).await)?;
     if args.connection.json {
@@ -142,33 +97,77 @@ pub fn status(connection: &Connection) -> anyhow::Result<()> {
     let v1::Status { vms, vms_waiting, migrations_in_flight, modelled_watts, .. } = &status;
     output::print(format_args!(
         "Policy  {policy}\n\
+         Mode    {}{}\n\
          Hosts   {hosts}: {hosts_awake} awake, {hosts_booting} booting, {hosts_asleep} asleep, {hosts_unreachable} unreachable\n\
          VMs     {vms}: {vms_waiting} waiting, {migrations_in_flight} migrating\n\
          Power   {modelled_watts:.0} W, modelled{}",
+        status.mode,
+        if status.paused { ", paused" } else { "" },
         if status.beyond_fleet { "\nDemand is beyond the whole fleet." } else { "" }
-    ))
+    ))?;
+    status.warnings.iter().try_for_each(|warning| output::print(format_args!("Warning: {warning}")))
 }
 
 pub fn hosts(connection: &Connection) -> anyhow::Result<()> {
-    let hosts = connection.call(async |mut client| {
-        ebb_proto::rows(client.list_hosts(v1::ListHostsRequest {}).await?, |page| page.hosts).await
-    })?;
+    let hosts = connection.hosts()?;
     if connection.json {
         return output::print_json(&json!({ "hosts": hosts }));
     }
     let rows = hosts.into_iter().map(|host| {
-        let figures =
-            [host.vms.into(), host.cpu_pct, host.memory_pct, host.network_pct, host.modelled_watts];
-        [host.name, host.state]
+        let figures = [host.vms.into(), host.cpu_pct, host.memory_pct, host.network_pct]
+            .map(|figure| format!("{figure:.0}"));
+        let modelled = format!(
+            "{:.0}{}",
+            host.modelled_watts,
+            if host.default_curve { " (default curve)" } else { "" }
+        );
+        let metered =
+            host.metered_watts.map_or("-".into(), |watts| format!("{watts:.0} ({})", host.meter));
+        [host.name, host.state, host.marks.join(",")]
             .into_iter()
-            .chain(figures.map(|figure| format!("{figure:.0}")))
+            .chain(figures)
+            .chain([modelled, metered])
             .collect()
     });
     output::print(output::table(
-        &["HOST", "STATE", "VMS", "CPU %", "RAM %", "NET %", "MODELLED W"],
+        &["HOST", "STATE", "MARKS", "VMS", "CPU %", "RAM %", "NET %", "MODELLED W", "METERED W"],
         rows,
-        2,
+        3,
     ))
+}
+
+pub fn recommendations(connection: &Connection) -> anyhow::Result<()> {
+    let list = connection.call(async |mut client| {
+        client.list_recommendations(v1::ListRecommendationsRequest {}).await
+    })?;
+    let list = list.into_inner().recommendations;
+    match () {
+        () if connection.json => output::print_json(&json!({ "recommendations": list })),
+        () if list.is_empty() => output::print(
+            "There are no recommendations. `ebb explain HOST` says why a host stays as it is.",
+        ),
+        () => {
+            let rows = list
+                .into_iter()
+                .map(|advice| vec![advice.id.to_string(), advice.host, advice.action]);
+            output::print(output::table(&["ID", "HOST", "ACTION"], rows, usize::MAX))
+        }
+    }
+}
+
+pub fn explain(args: &Named) -> anyhow::Result<()> {
+    let explanation = args.connection.explain(&args.name)?;
+    if args.connection.json {
+        return output::print_json(&explanation);
+    }
+    explanation.now.iter().try_for_each(output::print)?;
+    for (title, lines) in [("Latest trials", explanation.trials), ("History", explanation.history)]
+    {
+        if !lines.is_empty() {
+            output::print(format_args!("\n{title}\n  {}", lines.join("\n  ")))?;
+        }
+    }
+    Ok(())
 }
 
 pub fn vms(connection: &Connection) -> anyhow::Result<()> {

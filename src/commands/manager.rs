@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use ebb_clock::Clock;
 use ebb_core::policy::Registry;
-use ebb_core::{Limits, Time, manager};
-use ebb_manager::{Config, Server};
+use ebb_core::{Limits, Mode, Time, manager};
+use ebb_manager::{Access, Config, Server, Site};
 use ebb_sim::{Fleet, quantity};
 
 use super::daemon::shutdown_signal;
@@ -15,6 +15,9 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The manager's file, for a real cluster. Without it, hosts are simulated and nothing is stored
+    #[arg(long, conflicts_with_all = ["listen", "policy", "fleet", "seed", "period", "speed"], value_name = "FILE")]
+    config: Option<PathBuf>,
     /// A loopback address. Port 0 picks a free one
     #[arg(long, default_value = ebb_proto::DEFAULT_ADDRESS, value_name = "ADDRESS")]
     listen: SocketAddr,
@@ -38,11 +41,21 @@ pub struct Args {
 #[tokio::main]
 pub async fn run(args: &Args, registry: &Registry) -> anyhow::Result<()> {
     output::start_logging("info");
+    let config = args.config.as_ref().map_or_else(
+        || for_simulated_hosts(args, registry),
+        |path| Ok(Config::read(path, registry)?),
+    )?;
+    let shutdown = shutdown_signal()?;
+    Ok(Server::bind(config)?.serve(shutdown).await?)
+}
+
+fn for_simulated_hosts(args: &Args, registry: &Registry) -> anyhow::Result<Config> {
     if args.period < Duration::from_secs(1) {
         return Err(BadInput("--period must be at least 1s".into()).into());
     }
-    let shutdown = shutdown_signal()?;
-    let server = Server::bind(Config {
+    let mut site = Site::default();
+    site.rules.mode = Mode::Full;
+    Ok(Config {
         listen: args.listen,
         policy: registry.choose(&args.policy)?,
         seed: args.seed,
@@ -55,6 +68,8 @@ pub async fn run(args: &Args, registry: &Registry) -> anyhow::Result<()> {
         review_period: args.period,
         reply_timeout: manager::Config::REPLY_TIMEOUT.mul_f64(args.speed),
         clock: Clock::running(Time::ZERO, args.speed),
-    })?;
-    Ok(server.serve(shutdown).await?)
+        access: Access::SameUser,
+        explain: true,
+        site,
+    })
 }

@@ -1,9 +1,14 @@
 pub mod agent;
+pub mod certs;
 pub mod client;
 pub mod compare;
+pub mod connection;
 mod daemon;
 pub mod demo;
+pub mod doctor;
 pub mod experiment;
 pub mod manager;
+pub mod orders;
 pub mod policies;
 pub mod sim;
+pub mod wake_all;

@@ -1,5 +1,7 @@
 //! Builders and runners that the end-to-end tests share.
-#![allow(dead_code, reason = "each test file uses a part")]
+#![allow(dead_code, unused_imports, reason = "each test file uses a part")]
+
+mod daemon;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -11,6 +13,8 @@ use ebb_sim::trace::TraceVm;
 use ebb_sim::{Cluster, Fleet, Run, Scenario, Settings, Trace};
 use serde_json::Value;
 use tempfile::TempDir;
+
+pub use daemon::{Daemon, eventually};
 
 pub const STEP: Duration = Duration::from_secs(300);
 
@@ -51,6 +55,7 @@ pub fn vm(number: usize, memory_mib: f64) -> Vm {
         cores: 1,
         cpu: Mhz(2500.0),
         memory: Mib(memory_mib),
+        real: None,
     }
 }
 
@@ -120,7 +125,8 @@ impl Scratch {
         command
             .args(arguments.split_whitespace())
             .current_dir(self.0.path())
-            .env_remove("RUST_LOG");
+            .env_remove("RUST_LOG")
+            .env_remove("EBB_TLS");
         command
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Agent, Command, Effect};
 use crate::message::{Bid, Expected, Offer, Step, ToManager};
 use crate::policy::Chance;
-use crate::{Guest, OpId, Role, Time, VmId, random};
+use crate::{Guest, OpId, Role, Time, VmId, rules};
 
 /// Long enough for a large drain to work through its queue.
 const LEASE: Duration = Duration::from_secs(60 * 60);
@@ -36,8 +36,9 @@ fn ack(op: OpId, step: Step, ok: bool) -> Effect {
 impl Agent {
     pub(super) fn bid(&mut self, now: Time, op: OpId, offer: &Offer, out: &mut Vec<Effect>) {
         let chance = self.chance(now, offer);
-        let won = chance.filter(|chance| random::trial(&mut self.stream, chance.probability));
-        let bid: Option<Bid> = won.map(|chance| chance.bid);
+        let won =
+            self.run_trial(Some(offer.guest.id()), chance.map(|chance| chance.probability), out);
+        let bid: Option<Bid> = chance.filter(|_| won).map(|chance| chance.bid);
         out.push(Effect::Send(ToManager::Bid { op, bid }));
     }
 
@@ -69,12 +70,21 @@ impl Agent {
         out.push(ack(expected.op, Step::Prepared, ok));
     }
 
-    pub(super) fn start(&mut self, op: OpId, guest: &Guest, out: &mut Vec<Effect>) {
+    pub(super) fn start(
+        &mut self,
+        op: OpId,
+        guest: &Guest,
+        definition: &Option<Arc<str>>,
+        out: &mut Vec<Effect>,
+    ) {
         if self.reservation(op).is_some_and(|held| matches!(held.hold, Hold::Starting)) {
             return;
         }
         out.push(match self.hold(op, guest, Hold::Starting) {
-            true => Effect::Host(Command::Start(guest.vm.clone())),
+            true => Effect::Host(Command::Start {
+                vm: guest.vm.clone(),
+                definition: definition.clone(),
+            }),
             false => ack(op, Step::Settled, self.runs(guest.id())),
         });
     }
@@ -130,6 +140,7 @@ impl Agent {
             return true;
         }
         let fits = self.roster.get(guest.id()).is_none()
+            && rules::suits(&self.spec, &guest.vm).is_ok()
             && self.capacity.fit(self.roster.held_memory(), &guest.vm).is_ok();
         if fits {
             self.roster.insert(guest.clone(), Role::Inbound, Time::ZERO);

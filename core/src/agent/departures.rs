@@ -2,7 +2,7 @@
 
 use super::{Agent, Command, Effect};
 use crate::message::{Outcome, Peer, ToManager};
-use crate::{OpId, Role, Time, VmId, random};
+use crate::{OpId, Role, Time, VmId};
 
 /// Far more than can be unsettled at once under any limits.
 const OUTCOMES_KEPT: usize = 1024;
@@ -25,8 +25,9 @@ impl Agent {
     }
 
     pub(super) fn run_migration_trial(&mut self, now: Time, out: &mut Vec<Effect>) {
-        let probability = self.migration_probability(now);
-        if probability <= 0.0 || !random::trial(&mut self.stream, probability) {
+        let probability =
+            Some(self.migration_probability(now)).filter(|&probability| probability > 0.0);
+        if !self.run_trial(None, probability, out) {
             return;
         }
         let mut stream = self.stream.clone();
@@ -95,7 +96,7 @@ impl Agent {
         out.push(Effect::Send(ToManager::Migrated { op, vm, outcome, guest: None }));
     }
 
-    fn is_sending(&self, vm: VmId) -> bool {
+    pub(super) fn is_sending(&self, vm: VmId) -> bool {
         self.transfers.iter().any(|&(_, sent)| sent == vm)
     }
 

@@ -1,13 +1,16 @@
 use std::sync::Arc;
 
 use crate::message::{Outcome, Peer};
-use crate::{Sample, Vm, VmId};
+use crate::{Condition, Sample, Vm, VmId};
 
 /// What an agent asks of its own host. Each but `PowerOff` is answered by a [`HostEvent`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
-    Start(Arc<Vm>),
-    /// Also aborts the VM's migration, whose `Migrated` comes first.
+    Start {
+        vm: Arc<Vm>,
+        definition: Option<Arc<str>>,
+    },
+    /// Also aborts the VM's migration. A real guest is asked to shut down, and may take its time.
     Stop(VmId),
     Migrate {
         vm: VmId,
@@ -30,6 +33,13 @@ pub enum HostEvent {
     },
     /// Answers `Stop`, or reports a VM that stopped by itself.
     Stopped(VmId),
+    /// Every VM that runs here now, whoever started it.
+    Inventory(Vec<Arc<Vm>>),
+    Trouble {
+        vm: VmId,
+        cause: String,
+    },
+    Condition(Condition),
     Migrated {
         vm: VmId,
         outcome: Outcome,

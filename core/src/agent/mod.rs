@@ -3,20 +3,23 @@
 mod arrivals;
 mod departures;
 mod hypervisor;
+mod inventory;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::message::{Advice, Expected, Outcome, Snapshot, Terms, ToAgent, ToManager};
+use crate::message::{Advice, Expected, Outcome, Snapshot, Terms, ToAgent, ToManager, Trial};
 use crate::policy::{AgentPolicy, Local};
 use crate::random::{self, RngExt, Stream};
-use crate::{Capacity, Epoch, Guest, HostSpec, OpId, Role, Roster, Sample, Time, Vm, VmId};
+use crate::{
+    Capacity, Condition, Epoch, Guest, HostSpec, OpId, Role, Roster, Sample, Time, Vm, VmId,
+};
 use arrivals::Reservation;
 pub use hypervisor::{Command, HostEvent};
 
 /// After this many periods without a sample, a host no longer trusts its own figures.
-const STALE_AFTER_PERIODS: u32 = 3;
+pub(crate) const STALE_AFTER_PERIODS: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
@@ -37,6 +40,8 @@ pub struct Agent {
     /// `None` under a policy that runs no trials on hosts.
     policy: Option<Arc<dyn AgentPolicy>>,
     vm_rest: Duration,
+    explain: bool,
+    condition: Condition,
     stream: Stream,
     connected: bool,
     powering_off: bool,
@@ -74,6 +79,8 @@ impl Agent {
             epoch: Epoch::default(),
             policy: None,
             vm_rest: Duration::ZERO,
+            explain: false,
+            condition: Condition::default(),
             connected: false,
             powering_off: false,
             woken_at: None,
@@ -112,10 +119,15 @@ impl Agent {
         // The time keeps a host from repeating its draws after every boot.
         self.stream = random::stream(terms.seed ^ now.0.rotate_left(32), &self.spec.name);
         self.phase = self.stream.random();
-        (self.connected, self.advice) = (true, None);
+        (self.connected, self.advice, self.explain) = (true, None, terms.explain);
+        self.roster.restrain(Arc::default());
         let expected: Vec<Expected> = self.expected().collect();
         let guests = self.roster.running().cloned().collect();
-        out.push(Effect::Send(ToManager::Hello(Box::new(Snapshot { guests, expected }))));
+        out.push(Effect::Send(ToManager::Hello(Box::new(Snapshot {
+            guests,
+            expected,
+            condition: self.condition.clone(),
+        }))));
         self.schedule_trial(now);
         true
     }
@@ -145,7 +157,8 @@ impl Agent {
             ToAgent::Woken => self.woken_at = Some(now),
             ToAgent::Reserve { op, offer, forced } => self.reserve(now, *op, offer, *forced, out),
             ToAgent::Release { op } => self.release(*op),
-            ToAgent::Start { op, guest } => self.start(*op, guest, out),
+            ToAgent::Start { op, guest, definition } => self.start(*op, guest, definition, out),
+            ToAgent::Restrain(restraints) => self.roster.restrain(restraints.clone()),
             ToAgent::Prepare(expected) => self.prepare(expected, out),
             ToAgent::Settle { op, guest } => self.settle(*op, guest, out),
             ToAgent::Migrate { op, vm, target } => self.migrate(*op, *vm, target, out),
@@ -163,9 +176,15 @@ impl Agent {
             HostEvent::Sampled(samples) => self.sampled(now, samples, out),
             HostEvent::Arrived { vm, running } => self.arrived(now, vm, running, out),
             HostEvent::Migrated { vm, outcome } => self.migrated(vm, outcome, out),
-            HostEvent::Stopped(vm) => {
-                self.roster.remove(vm);
-                out.push(Effect::Send(ToManager::Stopped { vm }));
+            HostEvent::Stopped(vm) => self.stopped(vm, out),
+            HostEvent::Inventory(running) => self.take_inventory(now, running, out),
+            HostEvent::Trouble { vm, cause } => {
+                out.push(Effect::Send(ToManager::Trouble { vm, cause: cause.into() }))
+            }
+            HostEvent::Condition(condition) if condition == self.condition => {}
+            HostEvent::Condition(condition) => {
+                self.condition = condition.clone();
+                out.push(Effect::Send(ToManager::Condition(Box::new(condition))));
             }
         }
         self.schedule_trial(now);
@@ -201,11 +220,29 @@ impl Agent {
     }
 
     fn sleep(&mut self, now: Time, out: &mut Vec<Effect>) {
-        self.powering_off = self.roster.is_empty() && now <= self.fresh_until;
+        self.powering_off =
+            self.roster.is_empty() && self.condition.blockers.is_empty() && now <= self.fresh_until;
         out.push(match self.powering_off {
             true => Effect::Host(Command::PowerOff),
             false => Effect::Send(ToManager::StayingAwake),
         });
+    }
+
+    /// Whether a Bernoulli trial succeeds. With no probability, it fails without a draw.
+    #[inline]
+    fn run_trial(
+        &mut self,
+        vm: Option<VmId>,
+        probability: Option<f64>,
+        out: &mut Vec<Effect>,
+    ) -> bool {
+        let draw = probability.map(|_| self.stream.random::<f64>());
+        if self.explain {
+            let utilisation = self.capacity.utilisation(self.roster.load());
+            let trial = Trial { vm, utilisation, probability: probability.unwrap_or(0.0), draw };
+            out.push(Effect::Send(ToManager::Trial(Box::new(trial))));
+        }
+        draw < probability
     }
 
     /// The policy and its view of this host, unless the host's figures are stale.

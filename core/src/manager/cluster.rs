@@ -49,7 +49,7 @@ impl Standing {
             state: host.state,
             empty: host.roster.is_empty(),
             allocated_share: OrderedFloat(host.roster.load().allocated_cpu / resources.cpu),
-            serving: (on && !host.is_draining())
+            serving: (on && !host.is_draining() && host.takes_vms())
                 .then(|| [resources.cpu.0, memory_bound.0, resources.network.0].map(OrderedFloat)),
         }
     }
@@ -177,6 +177,15 @@ impl Cluster {
             since: self.now,
             roster: Roster::default(),
             woken_at: None,
+            marks: Default::default(),
+            duties: Vec::new(),
+            condition: Default::default(),
+            stale: false,
+            reported_at: self.now,
+            guarded: false,
+            may_wake: true,
+            shunned_by: Vec::new(),
+            apart: Arc::default(),
             silent: false,
             consolidating: false,
             migrations: 0,

@@ -6,21 +6,31 @@ use super::moves::{Move, Stage};
 use super::vms::VmRecord;
 use super::{HostState, Manager, Record};
 use crate::message::{Expected, Purpose, Snapshot, ToAgent};
-use crate::{Guest, HostId, HostSpec, Role, Time, VmId};
+use crate::{Duty, Guest, HostId, HostSpec, Role, Time, VmId};
 
 impl Manager {
     /// The id of the host with this name, which is added if it is new.
     pub fn register(&mut self, now: Time, spec: Arc<HostSpec>) -> HostId {
         self.cluster.now = now;
         let preference = self.policy.wake_preference(&spec);
-        let Some(&id) = self.names.get(&spec.name) else {
-            let id = self.cluster.add(spec.clone(), preference);
-            self.names.insert(spec.name.clone(), id);
-            return id;
+        let id = match self.find(&spec.name) {
+            Some(id) if self.cluster.host(id).spec == spec => return id,
+            Some(id) => {
+                self.cluster.refit(id, spec.clone(), preference);
+                id
+            }
+            None => self.cluster.add(spec.clone(), preference),
         };
-        if self.cluster.host(id).spec != spec {
-            self.cluster.refit(id, spec, preference);
-        }
+        self.names.insert(spec.name.clone(), id);
+        let is_ours =
+            spec.real.as_ref().is_some_and(|real| real.hostname == self.rules.own_hostname);
+        let duties = self.rules.duties.get(&*spec.name).into_iter().flatten().copied();
+        self.cluster.update(id, |host| {
+            host.duties = duties.chain(is_ours.then_some(Duty::Manager)).collect();
+            (host.guarded, host.apart) =
+                (spec.real.is_some() || self.rules.guard_simulated, self.apart.clone());
+            host.roster.restrain(self.restraints.clone());
+        });
         id
     }
 
@@ -33,6 +43,7 @@ impl Manager {
         self.cluster.now = now;
         if self.cluster.host(host).state == HostState::Awake {
             self.lose(host, HostState::Unreachable);
+            self.record(Record::Lost(host));
             self.advance();
         }
     }
@@ -42,9 +53,7 @@ impl Manager {
         self.cluster.set_state(host, state);
         self.consolidations.forget(host);
         if !self.cluster.host(host).roster.is_empty() {
-            self.moves_where(|step| step.involves(host))
-                .into_iter()
-                .for_each(|op| _ = self.cancel(op));
+            self.cancel_where(|step| step.involves(host));
         }
     }
 
@@ -54,7 +63,20 @@ impl Manager {
             self.lose(host, HostState::Unreachable);
         }
         self.cluster.set_state(host, HostState::Awake);
-        if woken {
+        let (now, drilling) = (self.cluster.now, self.cluster.host(host).marks.drilling);
+        let known = self.cluster.bookkeeping(host);
+        (known.condition, known.reported_at, known.stale) = (snapshot.condition, now, false);
+        self.record(Record::Joined(host));
+        if *self.restraints != Default::default() {
+            self.send(host, ToAgent::Restrain(self.restraints.clone()));
+        }
+        if drilling {
+            // It passes only if it was seen to be off, and then woken.
+            self.mark(host, |marks| {
+                (marks.drilling, marks.drilled, marks.quarantined) =
+                    (false, woken, marks.quarantined && !woken)
+            });
+        } else if woken {
             self.cluster.bookkeeping(host).woken_at = Some(self.cluster.now);
             self.send(host, ToAgent::Woken);
         }
@@ -85,17 +107,32 @@ impl Manager {
         let gone: Vec<VmId> =
             known.filter(|&vm| guests.iter().all(|guest| guest.id() != vm)).collect();
         for guest in guests {
-            let vm = guest.vm.clone();
-            // A VM that is inbound in this view is settled by its move.
-            if self.cluster.host(host).roster.get(vm.id).is_none() {
-                self.adopt(host, guest);
-            }
-            self.pursue_stop(vm.id);
+            self.found(host, guest);
         }
         gone.into_iter().for_each(|vm| self.vanished(host, vm));
     }
 
-    fn adopt(&mut self, host: HostId, guest: Guest) {
+    /// A host says that it runs this VM, and what it has measured of it.
+    pub(super) fn found(&mut self, host: HostId, guest: Guest) {
+        let vm = guest.vm.clone();
+        match self.cluster.host(host).roster.get(vm.id).map(|known| (known.role, known.rests_until))
+        {
+            None => self.adopt(host, guest),
+            // Its move will settle it.
+            Some((Role::Inbound, _)) => {}
+            Some((role, rests_until)) => {
+                self.cluster.update(host, |host| host.roster.insert(guest, role, rests_until));
+                if let Some(record) =
+                    self.vms.get_mut(&vm.id).filter(|record| record.host == Some(host))
+                {
+                    record.vm = vm.clone();
+                }
+            }
+        }
+        self.pursue_stop(vm.id);
+    }
+
+    pub(super) fn adopt(&mut self, host: HostId, guest: Guest) {
         let vm = guest.vm.clone();
         self.cluster.update(host, |host| host.roster.insert(guest, Role::Resident, Time::ZERO));
         if let Some(op) =
@@ -105,7 +142,8 @@ impl Manager {
         }
         let record = self.vms.entry(vm.id).or_insert_with(|| VmRecord::new(vm.clone(), None));
         if record.host.is_none() && record.op.is_none() {
-            (record.host, record.vm) = (Some(host), vm);
+            (record.host, record.vm) = (Some(host), vm.clone());
+            self.record(Record::Found { vm, host });
         } else {
             self.duplicates.push((vm.id, host));
             self.record(Record::Duplicate { vm, host });

@@ -2,15 +2,20 @@
 
 mod cluster;
 mod consolidations;
+mod gates;
 mod host;
 mod membership;
 mod moves;
+mod orders;
 mod plans;
 mod power;
+mod recommendations;
+mod restore;
+mod restraints;
 mod rounds;
 mod vms;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,9 +25,13 @@ use rustc_hash::FxBuildHasher;
 use crate::message::{Advice, Expected, Purpose, Step, Terms, ToAgent, ToManager};
 use crate::policy::{ManagerPolicy, Policy};
 use crate::random::{self, Stream};
-use crate::{Epoch, HostId, Limits, OpId, Refusal, Time, Vm, VmId};
+use crate::{Affinity, Epoch, HostId, Limits, OpId, Refusal, Restraints, Rules, Time, Vm, VmId};
 pub use cluster::Cluster;
+pub use gates::{Awake, Halt, Stays};
 pub use host::{Host, HostState};
+pub use orders::{Order, OrderError};
+pub use recommendations::{Action, Recommendation};
+pub use restore::{Stored, StoredHost, StoredVm};
 pub use vms::{PlaceError, VmState};
 
 type Table<K, V> = IndexMap<K, V, FxBuildHasher>;
@@ -36,6 +45,8 @@ pub struct Config {
     pub review_period: Duration,
     /// How long an agent may take to answer. A review waits this long for the reports.
     pub reply_timeout: Duration,
+    /// Have agents report every trial.
+    pub explain: bool,
 }
 
 impl Config {
@@ -73,8 +84,21 @@ pub enum Record {
         vm: Arc<Vm>,
         reason: Refusal,
     },
+    Stopping {
+        vm: Arc<Vm>,
+    },
     Stopped {
         vm: Arc<Vm>,
+    },
+    /// It runs there, though this manager did not put it there.
+    Found {
+        vm: Arc<Vm>,
+        host: HostId,
+    },
+    Trouble {
+        vm: Arc<Vm>,
+        host: HostId,
+        cause: Box<str>,
     },
     Migrating {
         vm: Arc<Vm>,
@@ -95,7 +119,19 @@ pub enum Record {
         vm: Arc<Vm>,
         host: HostId,
     },
+    Joined(HostId),
+    Lost(HostId),
+    /// Its samples have stopped coming.
+    Stale(HostId),
+    Marked(HostId),
+    Paused(bool),
+    Pinned {
+        vm: VmId,
+        pinned: bool,
+    },
+    Recommended(Recommendation),
     Sleeping(HostId),
+    Asleep(HostId),
     Waking(HostId),
     WakeFailed(HostId),
     /// Demand has gone past the whole fleet's capacity, or come back within it.
@@ -108,6 +144,17 @@ pub enum Record {
 /// [`Manager::next_deadline`] again.
 pub struct Manager {
     config: Config,
+    rules: Rules,
+    paused: bool,
+    window_open: bool,
+    pins: BTreeSet<VmId>,
+    restraints: Arc<Restraints>,
+    apart: Arc<Table<VmId, Vec<VmId>>>,
+    setbacks: Vec<restraints::Setback>,
+    recommendations: Table<HostId, Recommendation>,
+    last_recommendation: u64,
+    /// When the last day's migrations were granted, if there is a daily cap.
+    granted: VecDeque<Time>,
     policy: Box<dyn ManagerPolicy>,
     /// Whether agents bid, or the policy chooses hosts alone.
     invites: bool,
@@ -141,8 +188,24 @@ pub struct Manager {
 }
 
 impl Manager {
-    pub fn new(now: Time, config: Config, policy: Policy) -> Self {
-        Self {
+    pub fn new(now: Time, config: Config, rules: Rules, policy: Policy) -> Self {
+        let mut apart: Table<VmId, Vec<VmId>> = Table::default();
+        for group in rules.groups.iter().filter(|group| group.affinity == Affinity::Apart) {
+            for &vm in &group.vms {
+                apart.entry(vm).or_default().extend(group.vms.iter().filter(|&&other| other != vm));
+            }
+        }
+        let mut manager = Self {
+            rules,
+            paused: false,
+            window_open: true,
+            pins: BTreeSet::new(),
+            restraints: Arc::default(),
+            apart: Arc::new(apart),
+            setbacks: Vec::new(),
+            recommendations: Table::default(),
+            last_recommendation: 0,
+            granted: VecDeque::new(),
             invites: policy.agent.is_some(),
             policy: policy.manager,
             stream: random::stream(config.seed, ""),
@@ -166,7 +229,9 @@ impl Manager {
             rounds_due: None,
             effects: VecDeque::new(),
             config,
-        }
+        };
+        manager.update_restraints();
+        manager
     }
 
     pub fn config(&self) -> &Config {
@@ -176,7 +241,7 @@ impl Manager {
     /// What to tell each agent as it connects.
     pub fn terms(&self) -> Terms {
         let Limits { memory_overcommit, vm_rest, .. } = self.config.limits;
-        Terms { seed: self.config.seed, memory_overcommit, vm_rest }
+        Terms { seed: self.config.seed, memory_overcommit, vm_rest, explain: self.config.explain }
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -196,7 +261,10 @@ impl Manager {
                     return;
                 }
             }
+            ToManager::Trial(_) => return,
             ToManager::Report(samples) => {
+                let host = self.cluster.bookkeeping(from);
+                (host.reported_at, host.stale) = (now, false);
                 return self.cluster.update(from, |host| host.roster.record(&samples));
             }
             ToManager::Hello(snapshot) => self.hello(from, *snapshot),
@@ -211,6 +279,16 @@ impl Manager {
                 self.migrated(from, op, vm, outcome, guest)
             }
             ToManager::Stopped { vm } => self.vanished(from, vm),
+            ToManager::Found(guest) => self.found(from, *guest),
+            ToManager::Condition(condition) => {
+                self.cluster.bookkeeping(from).condition = *condition
+            }
+            ToManager::Trouble { vm, cause } => {
+                let vm = self.vms.get(&vm).map(|record| record.vm.clone());
+                vm.into_iter().for_each(|vm| {
+                    self.record(Record::Trouble { vm, host: from, cause: cause.clone() })
+                });
+            }
             ToManager::StayingAwake => self.stayed_awake(from),
         }
         self.advance();
@@ -247,7 +325,9 @@ impl Manager {
     fn review(&mut self) {
         self.resume_inherited();
         self.chase_moves();
-        self.give_up_on_overdue_hosts();
+        self.review_hosts();
+        self.review_setbacks();
+        self.expire_recommendations();
         self.retry_waiting();
         self.open_rounds();
         let plan = self.policy.review(&self.cluster, &mut self.stream);

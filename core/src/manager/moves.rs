@@ -50,9 +50,7 @@ impl Manager {
     /// The host and latest figures of a VM, if it may be moved for this purpose.
     pub(super) fn movable(&self, vm: VmId, purpose: Purpose) -> Option<(HostId, &Guest)> {
         let record = self.vms.get(&vm).filter(|record| record.op.is_none() && !record.stopping)?;
-        let host = self
-            .cluster
-            .host(record.host.filter(|_| self.duplicates.iter().all(|&(copy, _)| copy != vm))?);
+        let host = self.cluster.host(record.host.filter(|_| self.why_anchored(vm).is_none())?);
         let entry = host.roster.get(vm).filter(|_| host.state == HostState::Awake)?;
         (purpose == Purpose::Relief || entry.rests_until <= self.cluster.now)
             .then_some((host.id, &entry.guest))
@@ -132,6 +130,9 @@ impl Manager {
                 host.roster.change_role(vm.id, Role::Resident, Role::Leaving)
             }),
             None => self.record(Record::Starting { vm, host: target }),
+        }
+        if source.is_some() {
+            self.count_towards_daily_cap(self.cluster.now);
         }
         self.wake(target);
         match purpose {
@@ -284,6 +285,7 @@ impl Manager {
             self.duplicates.push((vm.id, other));
             self.record(Record::Duplicate { vm: vm.clone(), host: other });
         }
+        self.vms[&vm.id].definition = None;
         self.pursue_stop(vm.id);
         self.record(if source.is_some() {
             Record::Migrated { vm, to: target }
@@ -298,6 +300,9 @@ impl Manager {
         let Move { guest, source, target, .. } = &self.moves[&op];
         let (guest, is_new, to) = (guest.clone(), source.is_none(), *target);
         self.withdraw(op);
+        if !self.vms[&guest.id()].stopping {
+            self.remember_setback(guest.id(), to);
+        }
         if is_new {
             self.wait(&guest);
         } else {
@@ -313,7 +318,14 @@ impl Manager {
     pub(super) fn ask(&mut self, op: OpId) {
         let Move { guest, source, target, stage, .. } = &self.moves[&op];
         let (to, message) = match (*stage, *source) {
-            (Stage::Starting, _) => (*target, ToAgent::Start { op, guest: guest.clone() }),
+            (Stage::Starting, _) => (
+                *target,
+                ToAgent::Start {
+                    op,
+                    guest: guest.clone(),
+                    definition: self.definition(guest.id()).cloned(),
+                },
+            ),
             // A host that has slept since holds no VM, and remembers none.
             (Stage::Transferring, Some(source))
                 if self.cluster.host(source).state == HostState::Asleep =>
@@ -338,6 +350,10 @@ impl Manager {
                 self.ask(op)
             }
         }
+    }
+
+    pub(super) fn cancel_where(&mut self, unwanted: impl Fn(&Move) -> bool) {
+        self.moves_where(unwanted).into_iter().for_each(|op| _ = self.cancel(op));
     }
 
     pub(super) fn moves_where(&self, wanted: impl Fn(&Move) -> bool) -> Vec<OpId> {

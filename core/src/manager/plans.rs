@@ -13,20 +13,36 @@ impl Manager {
             self.effects
                 .push_back(Effect::Broadcast { to, message: ToAgent::Advice(Box::new(advice)) });
         }
-        let hosts = self.cluster.hosts().len();
-        plan.wake.into_iter().filter(|host| host.index() < hosts).for_each(|host| self.wake(host));
-        for (purpose, moves) in plan.batches {
-            let held: Vec<OpId> =
-                moves.iter().map_while(|planned| self.hold_planned(planned, purpose)).collect();
-            self.commit_or_withdraw(&held, held.len() == moves.len());
+
+        for host in plan.wake {
+            if self.cluster.hosts().get(host.index()).is_some_and(|host| host.is_available()) {
+                self.wake(host);
+            }
         }
+        for (purpose, moves) in plan.batches {
+            self.carry_out_batch(purpose, &moves, false);
+        }
+    }
+
+    /// Whole or not at all.
+    pub(super) fn carry_out_batch(
+        &mut self,
+        purpose: Purpose,
+        moves: &[Move],
+        approved: bool,
+    ) -> bool {
+        let held: Vec<OpId> =
+            moves.iter().map_while(|planned| self.hold_planned(planned, purpose)).collect();
+        let whole = held.len() == moves.len() && self.permit(&held, approved);
+        self.commit_or_withdraw(&held, whole);
+        whole
     }
 
     fn hold_planned(&mut self, planned: &Move, purpose: Purpose) -> Option<OpId> {
         let (source, guest) = self.movable(planned.vm, purpose)?;
         let allowed = match purpose {
             Purpose::Relief => true,
-            Purpose::Consolidation => self.cluster.keeps_spare(Some(source)),
+            Purpose::Consolidation => self.is_worth_draining(source),
             Purpose::Arrival => false,
         };
         let offer = allowed.then(|| Offer::new(guest.clone(), purpose))?;

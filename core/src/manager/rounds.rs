@@ -97,12 +97,13 @@ impl Manager {
         }
     }
 
-    fn hear(&mut self, from: HostId, request: &Request) {
+    pub(super) fn hear(&mut self, from: HostId, request: &Request) {
         let consolidation = request.purpose == Purpose::Consolidation;
         let host = self.cluster.host(from);
         let futile = consolidation
             && (host.roster.with_role(Role::Inbound).next().is_some()
-                || !self.cluster.keeps_spare(Some(from)));
+                || !self.is_worth_draining(from));
+        let futile = futile || self.is_halted(from, request.purpose, request.vms.len());
         let guests = request
             .vms
             .iter()
@@ -128,6 +129,9 @@ impl Manager {
 
     /// Sends the round's first or second wave of invitations.
     fn invite(&mut self, mut round: Round) {
+        if let Some(host) = self.required_host(round.offer.guest.id(), round.source) {
+            return self.settle_for(round, Some(host));
+        }
         if !self.invites {
             return self.fall_back(round);
         }
@@ -242,7 +246,11 @@ impl Manager {
                 self.policy.place(&self.cluster, &round.offer, source)
             }
         };
-        match named.and_then(|host| self.impose(&round.offer, round.source, host)) {
+        self.settle_for(round, named);
+    }
+
+    fn settle_for(&mut self, round: Round, host: Option<HostId>) {
+        match host.and_then(|host| self.impose(&round.offer, round.source, host)) {
             Some(op) => self.placed_one(round, op),
             None => self.end(round, false),
         }
@@ -268,22 +276,16 @@ impl Manager {
                 .into_iter()
                 .for_each(|host| self.cluster.bookkeeping(host).consolidating = false);
         }
-        // A reservation can fall away while the rest of the round runs.
-        let whole = placed && round.held.iter().all(|op| self.moves.contains_key(op));
-        match round.source {
-            Some(source) => {
-                let granted = round
-                    .held
-                    .iter()
-                    .filter(|_| whole)
-                    .map(|op| self.moves[op].guest.id())
-                    .collect();
-                self.send(source, ToAgent::Answer { granted });
-            }
-            None if !whole => self.wait(&round.offer.guest),
-            None => {}
+        let whole = placed && self.permit(&round.held, false);
+        if let Some(source) = round.source {
+            let granted =
+                round.held.iter().filter(|_| whole).map(|op| self.moves[op].guest.id()).collect();
+            self.send(source, ToAgent::Answer { granted });
         }
         self.commit_or_withdraw(&round.held, whole);
+        if round.source.is_none() && !whole {
+            self.wait(&round.offer.guest);
+        }
     }
 
     pub(super) fn expire_rounds(&mut self) {

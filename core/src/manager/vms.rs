@@ -4,15 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::moves::Move;
-use super::{Manager, Record};
+use super::{Manager, OrderError, Record};
 use crate::message::ToAgent;
-use crate::{Guest, HostId, OpId, Refusal, Time, Vm, VmId};
+use crate::{Guest, HostId, Mode, OpId, Refusal, Time, Vm, VmId};
 
 /// Gathers a burst of departures into one retry.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) struct VmRecord {
     pub vm: Arc<Vm>,
+    /// The domain XML that it was submitted with, until it has started.
+    pub definition: Option<Arc<str>>,
     pub host: Option<HostId>,
     /// Its start or migration, from the reservation on.
     pub op: Option<OpId>,
@@ -26,7 +28,7 @@ pub(super) struct VmRecord {
 
 impl VmRecord {
     pub fn new(vm: Arc<Vm>, host: Option<HostId>) -> Self {
-        Self { vm, host, op: None, refusal: None, stopping: false, queued: false }
+        Self { vm, definition: None, host, op: None, refusal: None, stopping: false, queued: false }
     }
 }
 
@@ -49,17 +51,28 @@ pub enum PlaceError {
     NameTaken(Arc<str>),
     #[error("the VM `{0}` is still stopping")]
     Stopping(Arc<str>),
+    #[error("{}", OrderError::Observing)]
+    Observing,
 }
 
 impl Manager {
     /// Finds a host for a new VM, now or as soon as there is one. Safe to repeat.
-    pub fn place(&mut self, now: Time, vm: Arc<Vm>) -> Result<(), PlaceError> {
+    pub fn place(
+        &mut self,
+        now: Time,
+        vm: Arc<Vm>,
+        definition: Option<Arc<str>>,
+    ) -> Result<(), PlaceError> {
         self.cluster.now = now;
+        if self.only_observes(&vm) {
+            return Err(PlaceError::Observing);
+        }
         match self.vms.get(&vm.id) {
             Some(known) if known.stopping => {
                 return Err(PlaceError::Stopping(known.vm.name.clone()));
             }
-            Some(known) if known.vm != vm => {
+            // A real VM's size is its host's to say, once it runs.
+            Some(known) if known.vm != vm && (known.vm.real.is_none() || vm.real.is_none()) => {
                 return Err(PlaceError::NameTaken(known.vm.name.clone()));
             }
             Some(_) => return Ok(()),
@@ -70,22 +83,30 @@ impl Manager {
             self.retry_waiting();
         }
         self.arrivals.push_back(vm.id);
-        self.vms.insert(vm.id, VmRecord { queued: true, ..VmRecord::new(vm, None) });
+        self.vms.insert(vm.id, VmRecord { queued: true, definition, ..VmRecord::new(vm, None) });
         self.advance();
         Ok(())
     }
 
-    /// Stops a VM at its owner's wish, wherever it is. Returns false if there is no such VM.
-    pub fn remove(&mut self, now: Time, vm: VmId) -> bool {
+    /// Stops a VM at its owner's wish, wherever it is.
+    pub fn remove(&mut self, now: Time, vm: VmId) -> Result<(), OrderError> {
         self.cluster.now = now;
-        let Some(record) = self.vms.get_mut(&vm) else { return false };
-        record.stopping = true;
-        if let Some(op) = record.op {
+        let known = self.vms.get(&vm).ok_or(OrderError::NoSuchVm)?.vm.clone();
+        if self.only_observes(&known) {
+            return Err(OrderError::Observing);
+        }
+        self.vms[&vm].stopping = true;
+        self.record(Record::Stopping { vm: known });
+        if let Some(op) = self.vms[&vm].op {
             self.cancel(op);
         }
         self.pursue_stop(vm);
         self.advance();
-        true
+        Ok(())
+    }
+
+    fn only_observes(&self, vm: &Vm) -> bool {
+        self.rules.mode == Mode::Observe && (vm.real.is_some() || self.rules.guard_simulated)
     }
 
     pub fn vm(&self, vm: VmId) -> Option<(&Arc<Vm>, VmState)> {
@@ -115,6 +136,7 @@ impl Manager {
             .filter(|record| record.stopping)
             .map(|record| (record.host, record.op))
         {
+            Some((Some(host), _)) if self.mode_for(host) == Mode::Observe => {}
             Some((Some(host), _)) => self.send(host, ToAgent::Stop { vm }),
             Some((None, None)) => self.forget(vm),
             Some((None, Some(_))) | None => {}
@@ -140,7 +162,17 @@ impl Manager {
     /// The VM is not where its record had it. If another host runs it, the record follows.
     pub(super) fn forget(&mut self, vm: VmId) {
         if let Some(index) = self.duplicates.iter().position(|&(copy, _)| copy == vm) {
-            self.vms[&vm].host = Some(self.duplicates.swap_remove(index).1);
+            let (_, host) = self.duplicates.swap_remove(index);
+            let record = &mut self.vms[&vm];
+            record.host = Some(host);
+            record.vm = self
+                .cluster
+                .host(host)
+                .roster
+                .get(vm)
+                .map_or(&record.vm, |entry| &entry.guest.vm)
+                .clone();
+            self.record(Record::Found { vm: self.vms[&vm].vm.clone(), host });
             return self.pursue_stop(vm);
         }
         let Some(record) = self.vms.swap_remove(&vm) else { return };

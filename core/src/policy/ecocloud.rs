@@ -153,7 +153,7 @@ impl EcoCloud {
         let utilisation = host.utilisation();
         let resource = utilisation.dominant();
         let share = |guest: &Guest| host.capacity.utilisation(&Load::of(guest))[resource];
-        let residents = host.roster.with_role(crate::Role::Resident);
+        let residents = host.roster.sheddable();
         let enough =
             residents.clone().filter(|guest| share(guest) > utilisation[resource] - self.high);
         let guest = enough

@@ -57,6 +57,7 @@ fn workload(days: &[Trace], seed: u64) -> Trace {
             cores: 1,
             cpu: VM_CPU,
             memory: Mib(1024.0),
+            real: None,
         };
         Some(TraceVm::recorded(vm, 0, &samples))
     };

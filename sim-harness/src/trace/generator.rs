@@ -81,7 +81,14 @@ impl FromStr for Generator {
 fn draw_vm(name: String, steps: usize, stream: &mut Stream) -> TraceVm {
     let cores = CORES[stream.random_range(0..CORES.len())];
     let memory = Mib(f64::from(cores) * 1024.0 * f64::from(stream.random_range(1..=3)));
-    let vm = Vm { id: VmId(0), name: name.into(), cores, cpu: CORE * f64::from(cores), memory };
+    let vm = Vm {
+        id: VmId(0),
+        name: name.into(),
+        cores,
+        cpu: CORE * f64::from(cores),
+        memory,
+        real: None,
+    };
     let life = if stream.random_bool(SHORT_LIVED_SHARE) {
         let start = stream.random_range(0..steps);
         start..steps.min(start + stream.random_range(STEPS_PER_HOUR..8 * STEPS_PER_HOUR))

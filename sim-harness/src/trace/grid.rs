@@ -193,7 +193,8 @@ fn size_vm(
             values.iter_mut().for_each(|value| *value = (f64::from(*value) * whole / 100.0) as f32);
         }
     }
-    let vm = Vm { id: VmId(0), name, cores: size.cores, cpu: size.cpu, memory: size.memory };
+    let vm =
+        Vm { id: VmId(0), name, cores: size.cores, cpu: size.cpu, memory: size.memory, real: None };
     (
         TraceVm { vm: Arc::new(vm), lives, usage: Usage::Recorded { first, cpu, memory, network } },
         size,

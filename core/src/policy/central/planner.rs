@@ -10,7 +10,7 @@ use crate::manager::{Cluster, Host, HostState};
 use crate::message::{Offer, Purpose};
 use crate::policy::{ManagerPolicy, Matchmaker, Move, Plan};
 use crate::random::Stream;
-use crate::{HostId, Role, VmId};
+use crate::{HostId, VmId};
 
 pub(super) struct Planner {
     recipe: Recipe,
@@ -81,7 +81,7 @@ fn relieve(
         sketch.slots[source].barred = true;
         let host = sketch.slots[source].host;
         let mut items: Vec<Item> =
-            host.roster.with_role(Role::Resident).map(|guest| sketch.item(guest)).collect();
+            host.roster.sheddable().map(|guest| sketch.item(guest)).collect();
         let mut candidates: Vec<Candidate> = items.iter().map(candidate).collect();
         while sketch.is_overloaded(&sketch.slots[source])
             && let Some(pick) = selector.select(

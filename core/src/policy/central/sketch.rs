@@ -146,7 +146,7 @@ impl<'a> Sketch<'a> {
                 history.add(self.history(slot));
                 !Self::is_over_capacity(slot, &load) && !self.fires(slot, &load, &history)
             };
-            slot.host.capacity.fit(slot.held_memory, &item.guest.vm).is_ok()
+            slot.host.fit_beside(slot.held_memory, &item.guest.vm).is_ok()
                 && (waived(slot) || stays_calm())
         };
         placer.choose(item.volume(), self.scale, candidates, feasible).map(|slot| slot.index)

@@ -12,7 +12,7 @@ use super::horizon::{Horizon, Totals};
 use super::regret::Regret;
 use super::replacement::{self, Replacement};
 use crate::manager::{Cluster, Host, HostState};
-use crate::message::{Advice, Offer, Purpose};
+use crate::message::{Advice, Offer};
 use crate::policy::{Invitations, ManagerPolicy, Plan};
 use crate::random::Stream;
 use crate::{HostId, Load, Mhz, Resource, Resources, Time};
@@ -60,7 +60,7 @@ impl Steward {
         let (mut hosts, mut overloaded, mut unserved) = (0.0, 0.0, Mhz(0.0));
         let (mut totals, mut squared_sizes) = (Totals::default(), 0.0);
         for host in cluster.awake().filter(|host| host.roster.running().next().is_some()) {
-            let (mut load, capacity) = (Resources::default(), host.capacity.resources);
+            let (mut load, capacity) = (host.roster.overhead(), host.capacity.resources);
             for guest in host.roster.running().filter(|guest| guest.is_measured()) {
                 load += guest.demand;
                 totals.forecast += Mhz(guest.cpu.next.into());
@@ -71,7 +71,7 @@ impl Steward {
             hosts += 1.0;
             overloaded += f64::from(load.cpu > capacity.cpu || load.network > capacity.network);
             unserved += (load.cpu - capacity.cpu).max(Mhz(0.0));
-            totals.measured += load.cpu;
+            totals.measured += load.cpu - host.roster.overhead().cpu;
         }
         self.horizon.record(cluster.now(), totals);
         if squared_sizes > 0.0 {
@@ -110,7 +110,7 @@ impl Steward {
             common_variance: self.horizon.common_variance(),
             memory_per_mhz: cluster.load().allocated_memory.0.max(0.0)
                 / self.horizon.usual().0.max(1.0),
-            all_awake: cluster.sleeping().len() == 0,
+            all_awake: !cluster.sleeping().any(Host::is_available),
             ..self.advice
         };
         let (mut room, mut needed) = (Resources::default(), Mhz(0.0));
@@ -195,12 +195,12 @@ impl ManagerPolicy for Steward {
                     .is_none_or(|budget| after.cost() - before.cost() + opening <= budget)
         };
         let unused = cluster.booting().chain(cluster.empty()).find(is_worth_it);
-        // A new VM is better off on a full host than on none.
+        // A new VM, or one that an operator wants moved, is better off on a full host than on none.
         let least_full = || {
             let on = cluster
                 .awake()
                 .chain(cluster.booting())
-                .filter(|host| offer.purpose == Purpose::Arrival && host.fit(vm).is_ok());
+                .filter(|host| offer.budget.is_none() && host.fit(vm).is_ok());
             on.min_by_key(|host| OrderedFloat(host.utilisation_with(&offer.guest)[Resource::Cpu]))
         };
         unused

@@ -65,7 +65,7 @@ impl Trials {
     fn shed(&self, host: &Local) -> Option<Request> {
         let (appraiser, load) = (self.appraiser(host, Purpose::Relief), *host.roster.load());
         let now = appraiser.appraise(&load);
-        let measured = host.roster.with_role(Role::Resident).filter(|guest| guest.is_measured());
+        let measured = host.roster.sheddable().filter(|guest| guest.is_measured());
         let options = measured.map(|guest| (guest, appraiser.appraise(&(load - Load::of(guest)))));
         let (guest, after) = options.min_by_key(|(_, after)| {
             OrderedFloat((after.risk - appraiser.overhead * (SHED_RENT * after.fill)).0)

@@ -1,5 +1,7 @@
 //! The virtual-time driver: one manager, one agent per host, and the world between them.
 
+mod faults;
+
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::iter::Peekable;
@@ -9,25 +11,16 @@ use ebb_core::agent::{self, Agent, Command, HostEvent};
 use ebb_core::manager::{self, Manager, Record, VmState};
 use ebb_core::message::{Outcome, Purpose, ToAgent};
 use ebb_core::policy::AgentPolicy;
-use ebb_core::{Epoch, HostId, Refusal, Time, VmId};
+use ebb_core::{Epoch, HostId, Refusal, Rules, Time, VmId};
 
 use crate::trace::Change;
-use crate::world::{Ledger, Power, Transfers, Violation};
+use crate::world::{Ledger, Transfers, Violation};
 use crate::{Event, EventKind, Run, Scenario};
+pub use faults::Link;
 
 /// Runs a scenario to the end of its trace.
 pub fn simulate(scenario: &Scenario) -> Result<Run, Violation> {
     Cluster::new(*scenario)?.finish()
-}
-
-/// The state of the connection between an agent and the manager.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Link {
-    Up,
-    /// Open, but nothing gets through in either direction.
-    Silent,
-    /// Closed, and both ends know it.
-    Down,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +34,8 @@ struct Node {
     agent: Option<Agent>,
     link: Link,
     timer: Option<Time>,
+    sampler_frozen: bool,
+    boot_hangs: bool,
 }
 
 /// A whole cluster in one thread. Messages take no time, and the invariants are checked at every
@@ -49,6 +44,8 @@ pub struct Cluster<'a> {
     scenario: Scenario<'a>,
     now: Time,
     next_step: usize,
+    rules: Rules,
+    records: Vec<Record>,
     manager: Manager,
     agent_policy: Option<Arc<dyn AgentPolicy>>,
     nodes: Vec<Node>,
@@ -66,6 +63,7 @@ pub struct Cluster<'a> {
 
 fn new_manager(
     scenario: &Scenario,
+    rules: Rules,
     now: Time,
     epoch: Epoch,
 ) -> (Manager, Option<Arc<dyn AgentPolicy>>) {
@@ -75,10 +73,11 @@ fn new_manager(
         limits: scenario.limits(),
         review_period: scenario.trace.step(),
         reply_timeout: manager::Config::REPLY_TIMEOUT.min(scenario.trace.step() / 10),
+        explain: false,
     };
     let policy = scenario.policy.build();
     let agent_policy = policy.agent.clone();
-    let mut manager = Manager::new(now, config, policy);
+    let mut manager = Manager::new(now, config, rules, policy);
     // In fleet order, so that the manager's host ids are the fleet's.
     scenario.fleet.hosts().iter().for_each(|spec| _ = manager.register(now, spec.clone()));
     (manager, agent_policy)
@@ -87,18 +86,31 @@ fn new_manager(
 impl<'a> Cluster<'a> {
     /// At time 0: every host awake, and the first VMs spread over them.
     pub fn new(scenario: Scenario<'a>) -> Result<Self, Violation> {
-        let (manager, agent_policy) = new_manager(&scenario, Time::ZERO, Epoch(1));
+        Self::with_rules(scenario, Rules::default())
+    }
+
+    /// The same, under an operator's rules.
+    pub fn with_rules(scenario: Scenario<'a>, rules: Rules) -> Result<Self, Violation> {
+        let (manager, agent_policy) = new_manager(&scenario, rules.clone(), Time::ZERO, Epoch(1));
         let vms = scenario.trace.vms();
         let mut cluster = Self {
             scenario,
             now: Time::ZERO,
             next_step: 1,
+            rules,
+            records: Vec::new(),
             manager,
             agent_policy,
             nodes: scenario
                 .fleet
                 .ids()
-                .map(|_| Node { agent: None, link: Link::Up, timer: None })
+                .map(|_| Node {
+                    agent: None,
+                    link: Link::Up,
+                    timer: None,
+                    sampler_frozen: false,
+                    boot_hangs: false,
+                })
                 .collect(),
             ledger: Ledger::new(scenario, scenario.limits()),
             transfers: Transfers::default(),
@@ -137,6 +149,11 @@ impl<'a> Cluster<'a> {
     /// What is true.
     pub fn world(&self) -> &Ledger<'a> {
         &self.ledger
+    }
+
+    /// What the managers have recorded, apart from consolidating moves, if [`Settings::events`](crate::Settings) is set.
+    pub fn records(&self) -> &[Record] {
+        &self.records
     }
 
     /// How many messages have been sent, in both directions.
@@ -185,49 +202,6 @@ impl<'a> Cluster<'a> {
         Ok(Run { waiting: waiting.collect(), ..self.ledger.finish() })
     }
 
-    /// A link that comes back up is a new connection.
-    pub fn set_link(&mut self, host: HostId, link: Link) -> Result<(), Violation> {
-        let before = std::mem::replace(&mut self.nodes[host.index()].link, link);
-        match link {
-            Link::Up if before != Link::Up => self.connect(host),
-            Link::Silent if before == Link::Down => self.nodes[host.index()].link = Link::Down,
-            Link::Down => {
-                self.manager.handle_disconnect(self.now, host);
-                self.with_agent(host, |agent, _, _| agent.disconnect());
-            }
-            Link::Up | Link::Silent => {}
-        }
-        self.pump()
-    }
-
-    /// Makes a VM's migration fail, if it has one.
-    pub fn abort_migration(&mut self, vm: VmId) -> Result<(), Violation> {
-        self.end_transfer(vm, Outcome::Failed)?;
-        self.pump()
-    }
-
-    /// Replaces the manager with one that remembers nothing. Links that are not up stay down, and
-    /// owners repeat the requests that the old manager had not carried out.
-    pub fn restart_manager(&mut self) -> Result<(), Violation> {
-        let unplaced = self
-            .manager
-            .vms()
-            .filter(|(_, state)| matches!(state, VmState::Waiting(_) | VmState::Starting(_)));
-        let mut repeated: Vec<VmId> = unplaced.map(|(vm, _)| vm.id).collect();
-        repeated.retain(|&vm| self.wanted[vm.0 as usize] && self.ledger.host_of(vm).is_none());
-        let epoch = Epoch(self.manager.config().epoch.0 + 1);
-        (self.manager, self.agent_policy) = new_manager(&self.scenario, self.now, epoch);
-        for host in self.scenario.fleet.ids() {
-            self.with_agent(host, |agent, _, _| agent.disconnect());
-            match self.ledger.power(host) {
-                Power::Asleep => self.manager.handle_powered_off(self.now, host),
-                Power::Awake | Power::Booting => self.connect(host),
-            }
-        }
-        self.pump()?;
-        repeated.into_iter().try_for_each(|vm| self.submit(vm))
-    }
-
     fn begin_step(&mut self) -> Result<(), Violation> {
         let step = self.next_step;
         self.next_step += 1;
@@ -236,11 +210,12 @@ impl<'a> Cluster<'a> {
             self.changes.next_if(|change| change.step == step && !change.starts)
         {
             self.wanted[vm.0 as usize] = false;
-            self.manager.remove(self.now, vm);
+            // It is unknown only to a manager that has lost its memory.
+            _ = self.manager.remove(self.now, vm);
             self.pump()?;
         }
         for host in self.scenario.fleet.ids() {
-            if self.agent(host).is_some() {
+            if self.agent(host).is_some() && !self.nodes[host.index()].sampler_frozen {
                 self.tell_agent(host, HostEvent::Sampled(self.ledger.samples(host)));
             }
         }
@@ -254,7 +229,7 @@ impl<'a> Cluster<'a> {
 
     fn submit(&mut self, vm: VmId) -> Result<(), Violation> {
         // It is refused only if it is still stopping, on a host that is cut off.
-        if self.manager.place(self.now, self.scenario.trace.vm(vm).vm.clone()).is_err() {
+        if self.manager.place(self.now, self.scenario.trace.vm(vm).vm.clone(), None).is_err() {
             self.wanted[vm.0 as usize] = false;
         }
         self.pump()
@@ -262,6 +237,7 @@ impl<'a> Cluster<'a> {
 
     fn wake_up(&mut self, wakeup: Wakeup, host: HostId) -> Result<(), Violation> {
         match wakeup {
+            Wakeup::Booted if self.nodes[host.index()].boot_hangs => {}
             Wakeup::Booted => {
                 self.happen(host, EventKind::Ready)?;
                 self.start_agent(host);
@@ -361,6 +337,9 @@ impl<'a> Cluster<'a> {
                     return Err(self.ledger.violation(from, "a resting VM was moved"));
                 }
             }
+            manager::Effect::Record(record) if self.scenario.settings.events => {
+                self.records.push(record)
+            }
             manager::Effect::Record(_) => {}
         }
         Ok(())
@@ -377,7 +356,7 @@ impl<'a> Cluster<'a> {
     /// The simulated hypervisor.
     fn perform_on_host(&mut self, host: HostId, command: Command) -> Result<(), Violation> {
         match command {
-            Command::Start(vm) => {
+            Command::Start { vm, .. } => {
                 self.happen(host, EventKind::Start { vm: vm.id })?;
                 self.tell_agent(host, HostEvent::Arrived { vm: vm.id, running: true });
             }

@@ -1,0 +1,119 @@
+//! Rebuilds a manager from its store. Each host's own word replaces this when it connects.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::moves::{Move, Stage};
+use super::vms::VmRecord;
+use super::{Host, HostState, Manager};
+use crate::message::Purpose;
+use crate::{Guest, HostId, HostSpec, Marks, Time, Vm, VmId};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stored {
+    pub paused: bool,
+    pub pins: BTreeSet<VmId>,
+    pub hosts: Vec<StoredHost>,
+    /// In the order in which they were accepted.
+    pub vms: Vec<StoredVm>,
+    /// When each recent migration began, oldest first.
+    pub migrations: Vec<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredHost {
+    pub spec: Arc<HostSpec>,
+    pub marks: Marks,
+    /// Ebb told it to sleep, and has not heard from it since. Any other host that is off is dead.
+    pub told_to_sleep: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredVm {
+    pub vm: Arc<Vm>,
+    pub definition: Option<Arc<str>>,
+    /// Where it runs or, unless `running`, where it was about to start.
+    pub host: Option<Arc<str>>,
+    pub running: bool,
+    pub stopping: bool,
+}
+
+impl Manager {
+    pub fn stored_host(&self, id: HostId) -> StoredHost {
+        let Host { spec, marks, state, .. } = self.cluster.host(id);
+        StoredHost {
+            spec: spec.clone(),
+            marks: *marks,
+            told_to_sleep: !matches!(state, HostState::Awake | HostState::Unreachable),
+        }
+    }
+
+    pub fn stored_vm(&self, vm: VmId) -> Option<StoredVm> {
+        let VmRecord { vm, definition, host, op, stopping, .. } = self.vms.get(&vm)?;
+        let step = op.map(|op| &self.moves[&op]);
+        let running = host.is_some() || step.is_some_and(|step| step.source.is_some());
+        let host = host
+            .or(step.map(|step| step.target))
+            .map(|host| self.cluster.host(host).spec.name.clone());
+        Some(StoredVm {
+            vm: vm.clone(),
+            definition: definition.clone(),
+            host,
+            running,
+            stopping: *stopping,
+        })
+    }
+
+    /// All that a store would hold now.
+    pub fn stored(&self) -> Stored {
+        Stored {
+            paused: self.paused,
+            pins: self.pins.clone(),
+            hosts: self.cluster.hosts().iter().map(|host| self.stored_host(host.id)).collect(),
+            vms: self.vms.keys().filter_map(|&vm| self.stored_vm(vm)).collect(),
+            migrations: self.granted.iter().copied().collect(),
+        }
+    }
+
+    /// Call this before anything else. A host that was told to sleep comes back as powering off,
+    /// for a power driver to confirm.
+    pub fn restore(&mut self, now: Time, stored: Stored) {
+        (self.paused, self.pins) = (stored.paused, stored.pins);
+        stored.migrations.into_iter().for_each(|time| self.count_towards_daily_cap(time));
+        for StoredHost { spec, marks, told_to_sleep } in stored.hosts {
+            let id = self.register(now, spec);
+            self.cluster.update(id, |host| host.marks = marks);
+            self.cluster.set_state(
+                id,
+                if told_to_sleep { HostState::PoweringOff } else { HostState::Unreachable },
+            );
+        }
+        for StoredVm { vm, definition, host, running, stopping } in stored.vms {
+            let (guest, host) = (Guest::new(vm.clone()), host.and_then(|name| self.find(&name)));
+            self.vms.insert(vm.id, VmRecord { definition, stopping, ..VmRecord::new(vm, None) });
+            match host {
+                Some(host) if running => self.adopt(host, guest),
+                // It may have started there, so it can be tried nowhere else until that host says.
+                Some(target) if self.cluster.host(target).state == HostState::Unreachable => {
+                    let op = self.next_op();
+                    self.book(
+                        op,
+                        Move {
+                            guest,
+                            source: None,
+                            target,
+                            purpose: Purpose::Arrival,
+                            stage: Stage::Starting,
+                            since: now,
+                        },
+                    );
+                }
+                _ if stopping => self.forget(guest.id()),
+                _ => self.wait(&guest),
+            }
+        }
+        // None of this is news.
+        self.effects.clear();
+        self.update_restraints();
+    }
+}

@@ -1,0 +1,202 @@
+//! The manager's file. docs/configuration.md describes each key.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ebb_clock::Clock;
+use ebb_core::policy::Registry;
+use ebb_core::{Affinity, Duty, Group, Mode, Rules, Time, VmId, manager};
+use ebb_pki::{Credentials, Role};
+use ebb_sim::quantity::text;
+use ebb_sim::{InputError, LimitsTable, read_toml};
+use itertools::Itertools;
+use jiff::tz::TimeZone;
+use serde::Deserialize;
+
+use crate::power::Switch;
+use crate::windows::Window;
+use crate::{Access, Config};
+
+/// What only a real cluster has. The default suits simulated hosts.
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    pub rules: Rules,
+    /// With none, nothing outlives the process, and real hosts are refused.
+    pub store: Option<PathBuf>,
+    /// Every host that the file names, with its power drivers in the order to try them.
+    pub switches: BTreeMap<String, Vec<Switch>>,
+    /// Every VM that a group names.
+    pub(crate) grouped_vms: Vec<String>,
+    pub(crate) windows: Vec<Window>,
+    pub(crate) time_zone: Option<TimeZone>,
+}
+
+impl Site {
+    pub(crate) fn is_window_open(&self) -> bool {
+        let Some(zone) = &self.time_zone else { return true };
+        let now = zone.to_datetime(jiff::Timestamp::now());
+        self.windows.iter().any(|window| window.holds(now))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    listen: Option<SocketAddr>,
+    tls: Option<PathBuf>,
+    store: PathBuf,
+    #[serde(default)]
+    mode: Mode,
+    policy: Option<String>,
+    seed: Option<u64>,
+    #[serde(default, deserialize_with = "text::some_duration")]
+    period: Option<Duration>,
+    #[serde(default)]
+    guard_simulated: bool,
+    time_zone: Option<String>,
+    #[serde(default)]
+    limits: LimitsTable,
+    #[serde(default)]
+    windows: Vec<Window>,
+    #[serde(default)]
+    hosts: Vec<HostTable>,
+    #[serde(default)]
+    groups: Vec<GroupTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HostTable {
+    name: String,
+    #[serde(default)]
+    roles: Vec<Duty>,
+    #[serde(default)]
+    power: Vec<Switch>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GroupTable {
+    keep: Affinity,
+    vms: Vec<String>,
+}
+
+impl File {
+    fn site(self, folder: &Path) -> Result<Site, String> {
+        if let Some(name) = self.hosts.iter().map(|host| &host.name).duplicates().next() {
+            return Err(format!("the host `{name}` is listed twice"));
+        }
+        for (host, switch) in
+            self.hosts.iter().flat_map(|host| host.power.iter().map(move |switch| (host, switch)))
+        {
+            switch
+                .check()
+                .map_err(|error| format!("host `{}`, {}: {error}", host.name, switch.name()))?;
+        }
+        let pairs = |affinity| {
+            self.groups
+                .iter()
+                .filter(move |group| group.keep == affinity)
+                .flat_map(|group| group.vms.iter().sorted().array_combinations::<2>())
+        };
+        let together: std::collections::BTreeSet<_> = pairs(Affinity::Together).collect();
+        if let Some([one, other]) = pairs(Affinity::Apart).find(|pair| together.contains(pair)) {
+            return Err(format!("`{one}` and `{other}` are to be kept both together and apart"));
+        }
+        let zone = self
+            .time_zone
+            .as_deref()
+            .map_or_else(|| Ok(TimeZone::system()), TimeZone::get)
+            .map_err(|error| format!("`time_zone`: {error}"))?;
+        let group = |table: &GroupTable| Group {
+            affinity: table.keep,
+            vms: table.vms.iter().map(|name| VmId::named(name)).collect(),
+        };
+        Ok(Site {
+            rules: Rules {
+                mode: self.mode,
+                guard_simulated: self.guard_simulated,
+                own_hostname: gethostname::gethostname().to_string_lossy().into(),
+                duties: self
+                    .hosts
+                    .iter()
+                    .map(|host| (host.name.clone(), host.roles.clone()))
+                    .collect(),
+                wakeable: self
+                    .hosts
+                    .iter()
+                    .filter(|host| !host.power.is_empty())
+                    .map(|host| host.name.clone())
+                    .collect(),
+                groups: self.groups.iter().map(group).collect(),
+            },
+            store: Some(folder.join(self.store)),
+            grouped_vms: self.groups.into_iter().flat_map(|group| group.vms).unique().collect(),
+            switches: self.hosts.into_iter().map(|host| (host.name, host.power)).collect(),
+            time_zone: (!self.windows.is_empty()).then_some(zone),
+            windows: self.windows,
+        })
+    }
+}
+
+impl Site {
+    /// Reads only what is needed to reach the hosts' power, so it works with no certificates.
+    pub fn read(path: &Path) -> Result<Self, InputError> {
+        read_toml::<File>(path)?
+            .site(path.parent().unwrap_or(Path::new("")))
+            .map_err(|cause| InputError::new(path, cause))
+    }
+}
+
+impl Config {
+    /// `store` and `tls` may be relative to the file.
+    pub fn read(path: &Path, registry: &Registry) -> Result<Self, InputError> {
+        let (file, folder): (File, _) = (read_toml(path)?, path.parent().unwrap_or(Path::new("")));
+        let error = |cause: &dyn std::fmt::Display| InputError::new(path, cause);
+        let credentials = file
+            .tls
+            .as_ref()
+            .map(|tls| Credentials::load(&folder.join(tls)))
+            .transpose()
+            .map_err(|cause| error(&cause))?;
+        if credentials
+            .as_ref()
+            .is_some_and(|credentials| credentials.holder.subject.role != Role::Manager)
+        {
+            return Err(error(&"`tls` must be the folder `manager` that `ebb certs` made"));
+        }
+        let review_period = file.period.unwrap_or(Duration::from_secs(300));
+        if review_period < Duration::from_secs(1) {
+            return Err(error(&"`period` must be at least 1s"));
+        }
+        let listen = file
+            .listen
+            .map_or_else(|| ebb_proto::DEFAULT_ADDRESS.parse(), Ok)
+            .map_err(|cause| error(&cause))?;
+        Ok(Self {
+            listen,
+            policy: registry
+                .choose(file.policy.as_deref().unwrap_or(Registry::DEFAULT_POLICY))
+                .map_err(|cause| error(&cause))?,
+            seed: file.seed.unwrap_or(1),
+            limits: file.limits.limits().map_err(|cause| error(&cause))?,
+            review_period,
+            reply_timeout: manager::Config::REPLY_TIMEOUT.min(review_period / 2),
+            clock: Clock::unix(),
+            access: credentials
+                .map_or(Access::SameUser, |credentials| Access::Tls(Box::new(credentials))),
+            explain: true,
+            site: file.site(folder).map_err(|cause| error(&cause))?,
+        })
+    }
+}
+
+/// When something happened on this clock, for a person to read.
+pub(crate) fn when(clock: &Clock, time: Time) -> String {
+    match jiff::Timestamp::from_second((time.0 / 1000) as i64) {
+        Ok(instant) if clock.is_unix() => instant.to_string(),
+        _ => format!("at {} s", time.0 / 1000),
+    }
+}
