@@ -71,7 +71,12 @@ pub fn run(
         return Err(DemoError::OpenFiles { needed, limit });
     }
     // One thread, so that a turn of the scheduler in which nothing happens means nothing is left.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // By default a turn ends after 61 tasks, and a large fleet's messages would be left behind.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .event_interval(u32::MAX)
+        .max_io_events_per_tick(needed as usize)
+        .enable_all()
+        .build()?;
     runtime.block_on(replay(scenario, registry, speed, watch))
 }
 
