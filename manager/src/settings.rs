@@ -50,7 +50,7 @@ struct File {
     #[serde(default)]
     mode: Mode,
     policy: Option<String>,
-    seed: Option<u64>,
+
     #[serde(default, deserialize_with = "text::some_duration")]
     period: Option<Duration>,
     #[serde(default)]
@@ -180,7 +180,8 @@ impl Config {
             policy: registry
                 .choose(file.policy.as_deref().unwrap_or(Registry::DEFAULT_POLICY))
                 .map_err(|cause| error(&cause))?,
-            seed: file.seed.unwrap_or(1),
+            // Agents mix the time of joining into it, so no choice here would repeat a run.
+            seed: 1,
             limits: file.limits.limits().map_err(|cause| error(&cause))?,
             review_period,
             reply_timeout: manager::Config::REPLY_TIMEOUT.min(review_period / 2),

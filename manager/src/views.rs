@@ -100,7 +100,11 @@ pub(crate) fn host(driver: &Driver, host: &Host) -> v1::HostInfo {
         .filter(|_| host.state == HostState::Awake)
         .map(|watts| (watts.0, "rapl"));
     let (metered_watts, meter) = from_bmc.or(from_rapl).unzip();
-    let [cpu_pct, memory_pct, network_pct] = host.utilisation().0.map(|share| share * 100.0);
+    // A host that is off keeps its last overhead, which is what it will have when it is woken.
+    let [cpu_pct, memory_pct, network_pct] = host
+        .utilisation()
+        .0
+        .map(|share| if host.state == HostState::Asleep { 0.0 } else { share * 100.0 });
     v1::HostInfo {
         name: host.spec.name.to_string(),
         state: host.state.to_string(),

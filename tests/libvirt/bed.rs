@@ -116,15 +116,17 @@ impl Bed {
         );
         self.scratch.write("sushy.conf", settings).write("redfish.py", include_str!("redfish.py"));
         vec![
-            self.spawn(
-                "sushy.log",
-                &format!(
-                    "assets/sushy/bin/sushy-emulator --fake -i 127.0.0.1 -p 8000 --config {}",
-                    self.path("sushy.conf")
-                ),
-            ),
+            self.start_sushy("-p 8000"),
             self.spawn("redfish.log", &format!("python3 redfish.py {}", self.path("hosts.sh"))),
         ]
+    }
+
+    pub fn start_sushy(&self, options: &str) -> Daemon {
+        let emulator = "assets/sushy/bin/sushy-emulator --fake -i 127.0.0.1";
+        self.spawn(
+            "sushy.log",
+            &format!("{emulator} {options} --config {}", self.path("sushy.conf")),
+        )
     }
 
     pub fn libvirt_uri(&self, host: u32) -> String {
@@ -145,11 +147,16 @@ impl Bed {
 
     /// Starts or restarts every agent, with these lines under `[migration]`. A host has one core.
     pub fn start_agents(&self, migration: &str) {
+        self.start_agents_with("", "", migration);
+    }
+
+    /// Likewise, with lines for the top of the file and for `[host]`.
+    pub fn start_agents_with(&self, top: &str, hardware: &str, migration: &str) {
         for host in HOSTS {
             let file = format!(
                 "manager = '10.77.0.254:7460'\ntls = 'certs/agent-h{host}'\nlibvirt = '{}'\nperiod = '1s'\npower_off = ['touch', '/run/shut-down']\n\
-                 ignore_shut_off = ['template']\n[host]\ncores = 1\ncore_mhz = 1000\nmemory = '4GiB'\noverhead_mhz = 10\nidle_watts = 100\npeak_watts = 150\n\
-                 boot = '5s'\n[migration]\npeer_uri = 'qemu+tls://{{host}}/system'\n{migration}\n",
+                 ignore_shut_off = ['template']\n{top}\n[host]\ncores = 1\ncore_mhz = 1000\nmemory = '4GiB'\noverhead_mhz = 10\nidle_watts = 100\npeak_watts = 150\n\
+                 sleep_watts = 7\nboot = '5s'\n{hardware}\n[migration]\npeer_uri = 'qemu+tls://{{host}}/system'\n{migration}\n",
                 self.libvirt_uri(host)
             );
             let restarts = self.scratch.path(&format!("h{host}.toml")).exists();
@@ -211,9 +218,9 @@ impl Bed {
     }
 
     /// A field of the row with this name, in `ebb hosts` or `ebb vms`.
-    pub fn field(&self, list: &str, name: &str, field: &str) -> Option<String> {
+    pub fn field(&self, list: &str, name: &str, field: &str) -> Option<Value> {
         let all: Value = serde_json::from_str(&self.ebb(&format!("{list} --json")).ok()?).unwrap();
-        Some(all[list].as_array()?.iter().find(|row| row["name"] == name)?[field].as_str()?.into())
+        Some(all[list].as_array()?.iter().find(|row| row["name"] == name)?[field].clone())
     }
 
     pub fn await_host(&self, host: u32, state: &str) {

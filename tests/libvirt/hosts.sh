@@ -29,7 +29,7 @@ make_libvirt_certificates() {
   local request=(openssl req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256)
   "${request[@]}" -subj /CN=authority -keyout libvirt-ca.key -out libvirt-ca.pem -addext keyUsage=keyCertSign
   "${request[@]}" -subj /CN=hosts -keyout libvirt.key -out libvirt.pem -CA libvirt-ca.pem -CAkey libvirt-ca.key \
-    -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:h1,DNS:h2,DNS:h3
+    -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:h1,DNS:h2,DNS:h3,IP:127.0.0.1
 }
 
 make_root() {
@@ -53,7 +53,10 @@ make_root() {
 
 configure_libvirt() {
   install -D "$bed/libvirt-ca.pem" /etc/pki/CA/cacert.pem
+  install -D "$bed/libvirt-ca.pem" /etc/pki/qemu/ca-cert.pem
   for side in server client; do
+    install "$bed/libvirt.pem" "/etc/pki/qemu/$side-cert.pem"
+    install "$bed/libvirt.key" "/etc/pki/qemu/$side-key.pem"
     install -D "$bed/libvirt.pem" "/etc/pki/libvirt/${side}cert.pem"
     install -D "$bed/libvirt.key" "/etc/pki/libvirt/private/${side}key.pem"
   done

@@ -7,6 +7,7 @@ mod bed;
 mod common;
 #[path = "../guards.rs"]
 mod guards;
+mod settings;
 
 use bed::{Bed, Bmc, HOSTS, PASSWORD};
 use common::eventually;
@@ -29,6 +30,8 @@ fn gather_sleep_and_wake(bmc: Bmc, migration: &str) {
 
     [2, 3].into_iter().for_each(|host| bed.await_host(host, "asleep"));
     assert_eq!(HOSTS.map(|host| bed.is_on(host)), [true, false, false]);
+    let asleep = |field| bed.field("hosts", "h2", field).unwrap();
+    assert_eq!(["modelled_watts", "cpu_pct"].map(asleep), [7.0, 0.0]);
     assert_eq!(
         HOSTS.map(|guest| bed.await_sole_home(guest, &boot_ids[guest as usize - 1])),
         [1; 3]
