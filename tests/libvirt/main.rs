@@ -18,7 +18,7 @@ fn gather_sleep_and_wake(bmc: Bmc, migration: &str) {
     bed.start_manager("mode = 'migrate'");
     HOSTS.into_iter().for_each(|host| bed.await_host(host, "awake"));
     assert!(bed.ebb("drill h1").unwrap_err().contains("storage role"));
-    assert!(bed.ebb("doctor manager manager.toml").is_ok());
+    eventually("every BMC has started", || bed.ebb("doctor manager manager.toml").ok());
     ["drill h2", "drill h3"].into_iter().for_each(|drill| _ = bed.ebb(drill).unwrap());
 
     bed.ebb("pause").unwrap();
