@@ -15,6 +15,7 @@ pub const LINEAR: Definition = Definition {
     about: "Bid with a probability equal to the load; try to empty below half of `fill`",
     parameters: &[Parameter { key: "fill", default: "0.8", about: "Bid up to this utilisation" }],
     limited: true,
+    admission: false,
     build: |params| {
         let agent = Arc::new(Linear(params.fraction("fill")?));
         Ok(Policy { manager: Box::new(Matchmaker), agent: Some(agent) })

@@ -12,6 +12,7 @@ pub const EMPTIEST: Definition = Definition {
     about: "Each round, relieve the full hosts, and move the emptiest host's VMs to the fullest",
     parameters: &[Parameter { key: "fill", default: "0.7", about: "Fill no host past this" }],
     limited: true,
+    admission: false,
     build: |params| {
         Ok(Policy { manager: Box::new(Emptiest(params.fraction("fill")?)), agent: None })
     },

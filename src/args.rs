@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ebb_core::{Mhz, Mib};
-use ebb_sim::trace::{Format, ReadOptions, Sizes};
+use ebb_sim::trace::{Format, ReadOptions, Selection, Sizes};
 use ebb_sim::{Fleet, InputError, Model, Settings, Trace, quantity};
 
 use crate::exit::BadInput;
@@ -14,7 +14,7 @@ use crate::output;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the trace")]
 pub struct Reading {
-    /// planetlab, google, bitbrains, materna or csv [default: recognised from the content]
+    /// planetlab, google, bitbrains, materna, csv or swf [default: recognised from the content]
     #[arg(long, value_parser = format)]
     format: Option<Format>,
     /// Time between samples [default: 300s, or a plain CSV's own]
@@ -29,6 +29,18 @@ pub struct Reading {
     /// Memory, likewise [default: 870MiB,1740MiB,1740MiB,613MiB]
     #[arg(long, value_delimiter = ',', value_parser = quantity::memory, value_name = "LIST")]
     vm_memory: Vec<Mib>,
+    /// Of a job log, take the jobs submitted this long after its start, or later, such as 20d
+    #[arg(long, default_value = "0s", value_parser = quantity::duration, value_name = "DURATION")]
+    from: Duration,
+    /// ...and before this
+    #[arg(long, value_parser = quantity::duration, value_name = "DURATION")]
+    until: Option<Duration>,
+    /// ...and only the first so many valid ones
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..), value_name = "N")]
+    jobs: Option<u32>,
+    /// Seeds the draw of a job log's cache scores
+    #[arg(long, default_value_t = 1, value_name = "N")]
+    score_seed: u64,
 }
 
 impl Reading {
@@ -55,7 +67,13 @@ impl Reading {
             core_mhz: self.vm_mhz.iter().copied().map(Mhz).collect(),
             memory: self.vm_memory.clone(),
         };
-        Trace::read(path, &ReadOptions { format: self.format, step: self.step, sizes })
+        let jobs = Selection {
+            from: self.from,
+            until: self.until,
+            count: self.jobs.map(|count| count as usize),
+            seed: self.score_seed,
+        };
+        Trace::read(path, &ReadOptions { format: self.format, step: self.step, sizes, jobs })
     }
 }
 
@@ -97,9 +115,14 @@ impl Replay {
         }
         let Some(path) = &self.fleet else {
             let fleet = Fleet::sized_for(trace);
+            let basis = if trace.jobs().is_empty() {
+                "the trace's peak"
+            } else {
+                "the log's busiest day and largest job"
+            };
             let (count, host) = (fleet.hosts().len(), &fleet.hosts()[0]);
             output::note(format_args!(
-                "No fleet was given, so one was sized to the trace's peak: {count} hosts of {} cores and {:.0} GiB (see --fleet).",
+                "No fleet was given, so one was sized to {basis}: {count} hosts of {} cores and {:.0} GiB (see --fleet).",
                 host.cores,
                 host.memory.0 / 1024.0
             ));
@@ -133,7 +156,7 @@ impl ModelChoice {
 }
 
 fn format(text: &str) -> Result<Format, &'static str> {
-    text.parse().map_err(|_| "the formats are planetlab, google, bitbrains, materna and csv")
+    text.parse().map_err(|_| "the formats are planetlab, google, bitbrains, materna, csv and swf")
 }
 
 pub fn positive(text: &str) -> Result<f64, &'static str> {

@@ -7,7 +7,7 @@ use ebb_core::policy::PolicyError;
 use ebb_manager::ServerError;
 use ebb_sim::compare::SweepError;
 use ebb_sim::experiment::ExperimentError;
-use ebb_sim::{InputError, JobError, ScenarioError};
+use ebb_sim::{CaseError, InputError, ScenarioError};
 
 /// Something that the user typed, and can put right.
 #[derive(Debug)]
@@ -36,10 +36,10 @@ pub fn report(result: anyhow::Result<()>) -> ExitCode {
         || error.is::<PolicyError>()
         || error.is::<ScenarioError>()
         || error.is::<SweepError>()
-        || error.downcast_ref().is_some_and(|error| !matches!(error, JobError::Violation(_)))
+        || error.downcast_ref().is_some_and(|error| !matches!(error, CaseError::Violation(_)))
         || error
             .downcast_ref()
-            .is_some_and(|error| !matches!(error, ExperimentError::Job(JobError::Violation(_))))
+            .is_some_and(|error| !matches!(error, ExperimentError::Case(CaseError::Violation(_))))
         || matches!(error.downcast_ref(), Some(ServerError::NotLoopback(_)));
     ExitCode::from(if bad_input { 2 } else { 1 })
 }

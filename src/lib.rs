@@ -11,8 +11,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use commands::connection::Connection;
 use commands::{
-    agent, certs, client, compare, demo, doctor, experiment, manager, orders, policies, sim,
-    wake_all,
+    agent, certs, classify, client, compare, demo, doctor, experiment, manager, orders, place,
+    policies, sim, wake_all,
 };
 use ebb_core::policy::Registry;
 
@@ -33,6 +33,8 @@ enum Command {
     Compare(compare::Args),
     /// Run a published experiment, and show our result beside the paper's
     Experiment(experiment::Args),
+    /// Sort a job log into HPC classes, and show the clusters and cache scores
+    Classify(classify::Args),
     /// List the policies and their settings
     Policies(policies::Args),
     /// Run the manager
@@ -45,9 +47,9 @@ enum Command {
     Hosts(Connection),
     /// List a running cluster's VMs
     Vms(Connection),
-    /// Start a new VM on a running cluster
-    Place(client::Place),
-    /// Stop a VM on a running cluster
+    /// Start a new VM, or a job of several, on a running cluster
+    Place(place::Args),
+    /// Stop a VM or a job on a running cluster
     Stop(client::Named),
     /// Say why a VM or a host is as it is
     Explain(client::Named),
@@ -71,13 +73,14 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Sim(args) => sim::run(&args, &registry),
         Command::Compare(args) => compare::run(&args, &registry),
         Command::Experiment(args) => experiment::run(&args),
+        Command::Classify(args) => classify::run(&args),
         Command::Policies(args) => policies::run(&args, &registry),
         Command::Manager(args) => manager::run(&args, &registry),
         Command::Agent(args) => agent::run(&args, registry),
         Command::Status(connection) => client::status(&connection),
         Command::Hosts(connection) => client::hosts(&connection),
         Command::Vms(connection) => client::vms(&connection),
-        Command::Place(args) => client::place(&args),
+        Command::Place(args) => place::run(&args),
         Command::Stop(args) => client::stop(&args),
         Command::Explain(args) => client::explain(&args),
         Command::Recommendations(connection) => client::recommendations(&connection),

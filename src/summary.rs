@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use ebb_sim::{Fleet, Job, Record, Results, Run};
+use ebb_sim::trace::Skipped;
+use ebb_sim::{Case, Fleet, Record, Results, Run};
 use serde::Serialize;
 
 use crate::output;
@@ -11,6 +12,7 @@ use crate::output;
 pub struct Summary<'a> {
     #[serde(flatten)]
     record: Record,
+    jobs_skipped: &'a Skipped,
     waiting: Vec<Waiting>,
     fleet: &'a Fleet,
     #[serde(skip)]
@@ -24,9 +26,15 @@ struct Waiting {
 }
 
 impl<'a> Summary<'a> {
-    pub fn new(job: &Job<'a>, run: Run, baseline: Results) -> Self {
+    pub fn new(case: &Case<'a>, run: Run, baseline: Results) -> Self {
         let waiting = run.waiting.into_iter().map(|(vm, reason)| Waiting { vm, reason }).collect();
-        Self { record: job.record(run.results, &baseline), waiting, fleet: job.fleet, baseline }
+        Self {
+            record: case.record(run.results, &baseline),
+            jobs_skipped: &case.trace.skipped,
+            waiting,
+            fleet: case.fleet,
+            baseline,
+        }
     }
 
     pub fn print(&self, json: bool) -> anyhow::Result<()> {
@@ -36,8 +44,9 @@ impl<'a> Summary<'a> {
 
 impl fmt::Display for Summary<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Record { trace, policy, seed, limits, results, warmup_s, saving_pct, .. } =
-            &self.record;
+        let Record {
+            trace, policy, seed, limits, admission, results, warmup_s, saving_pct, ..
+        } = &self.record;
         let baseline = &self.baseline;
         write!(
             f,
@@ -47,7 +56,7 @@ impl fmt::Display for Summary<'_> {
         if *warmup_s > 0.0 {
             write!(f, " after a warm-up of {:.1} h", warmup_s / 3600.0)?;
         }
-        writeln!(f, "; seed {seed}, limits {limits}\n")?;
+        writeln!(f, "; seed {seed}, limits {limits}, admission {admission}\n")?;
 
         let row = |label: &str, decimals: usize, figure: fn(&Results) -> f64| {
             vec![
@@ -73,8 +82,24 @@ impl fmt::Display for Summary<'_> {
             row("PDM, %", 4, |r| r.pdm_pct),
             row("SLAV, %", 6, |r| r.slav_pct),
         ];
-        let rows =
-            rows.into_iter().chain(literature.into_iter().filter(|_| results.cloudsim.is_some()));
+        let jobs = [
+            row("Jobs finished", 0, |r| r.jobs.jobs_finished as f64),
+            row("Jobs too large for the fleet", 0, |r| r.jobs.jobs_rejected as f64),
+            row("Makespan, h", 1, |r| r.jobs.makespan_s / 3600.0),
+            row("Jobs an hour", 2, |r| r.jobs.throughput_per_h),
+            row("Wait, mean, s", 0, |r| r.jobs.mean_wait_s),
+            row("Wait, 95th percentile, s", 0, |r| r.jobs.p95_wait_s),
+            row("PUE, modelled", 3, |r| r.pue),
+        ];
+        let slowdown = results
+            .jobs
+            .hpc_slowdown
+            .map(|_| row("HPC slowdown, modelled", 4, |r| r.jobs.hpc_slowdown.unwrap_or(1.0)));
+        let rows = rows
+            .into_iter()
+            .chain(literature.into_iter().filter(|_| results.cloudsim.is_some()))
+            .chain(jobs.into_iter().filter(|_| results.jobs.jobs > 0))
+            .chain(slowdown);
         writeln!(f, "{}\n", output::table(&["", policy, "none"], rows, 1))?;
 
         if results.beyond_fleet_pct > 0.0 {

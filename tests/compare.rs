@@ -12,14 +12,16 @@ mod central_policy;
 use common::*;
 use ebb_core::policy::Registry;
 use ebb_sim::compare::{Matrix, expand};
-use ebb_sim::{Contender, EventKind, Fleet, Generator, JobError, Model, Settings};
+use ebb_sim::{CaseError, Contender, EventKind, Fleet, Generator, Model, Settings};
 
 const TRACES: &str = "--trace generated:vms=120,hours=6,seed=1 generated:vms=120,hours=6,seed=2";
 
 #[test]
 fn every_combination_runs_with_the_invariants_on_and_saves_energy() {
-    let (trace, fleet) =
-        (Generator { vms: 100, hours: 12, seed: 3 }.generate(), Fleet::of_default_servers(12));
+    let (trace, fleet) = (
+        Generator { hpc: Default::default(), vms: 100, hours: 12, seed: 3 }.generate(),
+        Fleet::of_default_servers(12),
+    );
     let baseline = replay(&trace, &fleet, "none", Settings::default()).results.energy_kwh;
     for placer in
         ["pabfd", "mwfd", "upcbfd", "percentageutil", "absolutecapacity", "ff", "ffd", "bfd", "wfd"]
@@ -210,7 +212,7 @@ fn the_examples_register_policies_that_can_be_swept_and_compared() {
         seeds: 1,
         settings: Settings::default(),
     };
-    let runs = matrix.run::<JobError>(|| {}, |_, _, _| Ok(())).unwrap().runs;
+    let runs = matrix.run::<CaseError>(|| {}, |_, _, _| Ok(())).unwrap().runs;
     let savings: Vec<f64> = runs.iter().map(|run| run.saving_pct).collect();
     assert!(savings.chunks(2).all(|pair| 10.0 < pair[0] && pair[0] < pair[1]), "{savings:?}");
     for source in

@@ -135,7 +135,7 @@ fn the_budget_holds_on_spiky_correlated_and_bandwidth_bound_loads() {
 
 #[test]
 fn the_budget_holds_with_daily_cycles_and_churn() {
-    let generated = Generator { vms: 1200, hours: 48, seed: 7 }.generate();
+    let generated = Generator { hpc: Default::default(), vms: 1200, hours: 48, seed: 7 }.generate();
     let results = run(&generated, &Fleet::of_default_servers(100), "ebb", hours(2.0)).results;
     assert!(
         results.overload_pct <= 1.0 && results.energy_kwh < 1.15 * results.floor_kwh,

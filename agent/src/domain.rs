@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use ebb_core::{Mhz, Mib, RealVm, Vm, VmId};
+use ebb_core::{Label, Mhz, Mib, RealVm, Vm};
 use roxmltree::{Document, Node};
 
 /// Far above any real domain's.
@@ -23,6 +23,8 @@ pub struct Domain {
     pub cpu: Option<String>,
     /// `kvm` or `qemu`.
     pub kind: String,
+    /// Or what is wrong with it.
+    pub label: Result<Label, String>,
     needs: Vec<String>,
     anchor: Option<String>,
     files: Vec<PathBuf>,
@@ -133,6 +135,7 @@ impl Domain {
             interfaces: taps.map(String::from).collect(),
             cpu: child(root, "cpu").map(|cpu| xml[cpu.range()].into()),
             kind: root.attribute("type").unwrap_or("kvm").into(),
+            label: crate::metadata::read(root),
             needs: all("source").filter_map(need).collect(),
             anchor: root.descendants().find_map(anchor),
             files: files.map(PathBuf::from).collect(),
@@ -148,7 +151,8 @@ impl Domain {
         offers: &[String],
         autostart: bool,
     ) -> Vm {
-        let (mut needs, mut anchor) = (self.needs.clone(), self.anchor.clone());
+        let (mut needs, mut anchor) =
+            (self.needs.clone(), self.anchor.clone().or(self.label.clone().err()));
         for file in &self.files {
             let is_plain = !file.components().any(|part| part == Component::ParentDir);
             match shared_storage.iter().find(|folder| is_plain && file.starts_with(folder)) {
@@ -193,14 +197,11 @@ impl Domain {
     fn vm(&self, core: Mhz, memory: Mib, mut real: RealVm) -> Vm {
         real.needs.sort();
         real.needs.dedup();
-        let (id, name) = (VmId::named(&self.name), self.name.as_str().into());
+        let label = self.label.clone().unwrap_or_default().shared();
         Vm {
-            id,
-            name,
-            cores: self.cores,
-            cpu: core * f64::from(self.cores),
-            memory,
+            label,
             real: Some(Arc::new(real)),
+            ..Vm::new(&self.name, self.cores, core * f64::from(self.cores), memory)
         }
     }
 }

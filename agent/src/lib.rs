@@ -5,6 +5,7 @@ pub mod domain;
 #[cfg(feature = "libvirt")]
 pub mod libvirt;
 mod link;
+pub mod metadata;
 pub mod settings;
 mod shell;
 pub mod simulated;

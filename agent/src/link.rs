@@ -119,6 +119,7 @@ impl Link {
             memory_overcommit: welcome.memory_overcommit,
             vm_rest,
             explain: welcome.explain,
+            admission: welcome.admission,
         };
         Ok(Self { epoch: Epoch(epoch), terms, policy: welcome.policy, outbound, inbound })
     }

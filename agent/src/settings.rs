@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ebb_core::{Mbps, Mhz, Mib, PowerCurve};
+use ebb_core::{Mbps, Mhz, Mib, Name, PowerCurve};
 use ebb_sim::quantity::text;
 use ebb_sim::{InputError, read_toml};
 use serde::Deserialize;
@@ -50,6 +50,7 @@ fn five_minutes() -> Duration {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Hardware {
+    pub rack: Option<Name>,
     pub cores: Option<u32>,
     pub core_mhz: Option<f64>,
     #[serde(deserialize_with = "text::some_memory")]

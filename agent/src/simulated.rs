@@ -7,10 +7,10 @@ use std::time::Duration;
 use ebb_clock::Clock;
 use ebb_core::agent::{Command, HostEvent};
 use ebb_core::message::Outcome;
-use ebb_core::{HostSpec, Sample, Time, Vm, VmId};
+use ebb_core::{HostSpec, NameId, Sample, Time, Vm, VmId};
 use ebb_proto::Wire;
 use ebb_proto::v1::agent_link_client::AgentLinkClient;
-use ebb_sim::trace::TraceVm;
+use ebb_sim::trace::{Seat, TraceVm};
 use ebb_sim::world::Transfers;
 use ebb_sim::{Event, EventKind, Fleet, Trace};
 use rustc_hash::FxHashMap;
@@ -24,6 +24,8 @@ pub struct Replay {
     trace: Arc<Trace>,
     /// From a VM's live id to its id in the trace.
     positions: FxHashMap<VmId, VmId>,
+    /// The same for jobs, whose VMs are too many to list.
+    jobs: FxHashMap<NameId, usize>,
     transfers: Mutex<Transfers<Arc<str>>>,
     /// A migration has begun or ended, which may change the speed of others.
     rates_changed: Notify,
@@ -33,9 +35,16 @@ impl Replay {
     pub fn new(trace: Arc<Trace>) -> Arc<Self> {
         let positions =
             trace.vms().iter().map(|entry| (VmId::named(&entry.vm.name), entry.vm.id)).collect();
+        let jobs = trace
+            .jobs()
+            .iter()
+            .enumerate()
+            .map(|(index, job)| (NameId::of(&job.name()), index))
+            .collect();
         Arc::new(Self {
             trace,
             positions,
+            jobs,
             transfers: Mutex::default(),
             rates_changed: Notify::new(),
         })
@@ -43,6 +52,13 @@ impl Replay {
 
     fn transfers(&self) -> MutexGuard<'_, Transfers<Arc<str>>> {
         self.transfers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Its id in the trace.
+    fn position(&self, vm: &Vm) -> Option<VmId> {
+        let Some(job) = vm.job() else { return self.positions.get(&vm.id).copied() };
+        let member = vm.name.rsplit_once('-')?.1.parse::<usize>().ok()?.checked_sub(1)?;
+        Some(Seat { job: *self.jobs.get(&job.name.id())?, member }.id())
     }
 
     /// A VM of the trace, with the id that it has in a live cluster.
@@ -60,6 +76,8 @@ pub struct Witness {
 
 struct Hosted {
     vm: Arc<Vm>,
+    /// Its id in the trace.
+    position: Option<VmId>,
     /// For a VM that the trace lacks.
     made_up: Option<TraceVm>,
     /// It is first sampled for the step that holds this time.
@@ -113,17 +131,20 @@ impl SimulatedHost {
     }
 
     fn start(&mut self, vm: Arc<Vm>) {
-        self.witness(&self.spec.name, |_| Some(EventKind::Start { vm: self.position(vm.id)? }));
+        self.witness(&self.spec.name, |_| {
+            Some(EventKind::Start { vm: self.replay.position(&vm)? })
+        });
         self.host(vm, self.clock.now());
     }
 
     fn host(&mut self, vm: Arc<Vm>, started: Time) {
-        let made_up = self.position(vm.id).is_none().then(|| TraceVm::generated(vm.clone()));
-        self.hosted.push(Hosted { vm, made_up, started });
+        let position = self.replay.position(&vm);
+        let made_up = position.is_none().then(|| TraceVm::generated(vm.clone()));
+        self.hosted.push(Hosted { vm, position, made_up, started });
     }
 
     fn position(&self, vm: VmId) -> Option<VmId> {
-        self.replay.positions.get(&vm).copied()
+        self.find(vm)?.position
     }
 
     fn find(&self, vm: VmId) -> Option<&Hosted> {
@@ -135,9 +156,10 @@ impl SimulatedHost {
         let step = trace.step_at(now) - 1;
         let measured = self.hosted.iter().filter(|hosted| hosted.started < trace.time_of(step + 1));
         let samples = measured.map(|hosted| {
-            let replayed = self
-                .position(hosted.vm.id)
-                .and_then(|position| trace.vm(position).demand(step % trace.steps()));
+            let replayed = hosted.position.and_then(|position| match Seat::of(position) {
+                Some(seat) => Some(trace.jobs()[seat.job].demand),
+                None => trace.vm(position).demand(step % trace.steps()),
+            });
             let mut demand =
                 replayed.or_else(|| hosted.made_up.as_ref()?.demand(step)).unwrap_or_default();
             (demand.cpu, demand.memory) =
@@ -197,8 +219,8 @@ impl Hypervisor for SimulatedHost {
             }
             Command::Stop(vm) if self.find(vm).is_some() => {
                 self.end_transfer(now, vm, Outcome::Failed);
-                self.hosted.retain(|hosted| hosted.vm.id != vm);
                 self.witness(&self.spec.name, |_| Some(EventKind::Stop { vm: self.position(vm)? }));
+                self.hosted.retain(|hosted| hosted.vm.id != vm);
                 self.events.push_back(HostEvent::Stopped(vm));
             }
             Command::Stop(_) => {}

@@ -14,7 +14,15 @@ use tokio_test::{assert_pending, assert_ready_eq, task};
 /// One VM whose RAM takes 10 s to send, and that uses 100 and then 200 MHz.
 fn host() -> (SimulatedHost, Arc<Hands>, VmId) {
     let memory = Mib(50_000.0 / Mib(1.0).megabits());
-    let vm = Vm { id: VmId(0), name: "web".into(), cores: 1, cpu: Mhz(1000.0), memory, real: None };
+    let vm = Vm {
+        label: None,
+        id: VmId(0),
+        name: "web".into(),
+        cores: 1,
+        cpu: Mhz(1000.0),
+        memory,
+        real: None,
+    };
     let samples = [100.0, 200.0].map(|cpu| Resources::new(cpu, 0.0, 0.0));
     let trace =
         Trace::new("test", Duration::from_secs(300), vec![TraceVm::recorded(vm, 0, &samples)]);

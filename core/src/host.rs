@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Mbps, Mhz, Mib, Resources, Watts};
+use crate::{Mbps, Mhz, Mib, Name, Resources, Watts};
 
 /// What a host is, as opposed to what it is doing.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,8 +14,15 @@ pub struct HostSpec {
     pub power: PowerCurve,
     pub sleep_power: Watts,
     pub boot: Duration,
+    pub location: Location,
     /// `None` if it is simulated.
     pub real: Option<Arc<RealHost>>,
+}
+
+/// Hosts that name no rack count as one rack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Location {
+    pub rack: Option<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,6 +45,10 @@ pub enum SpecError {
     CurveLength,
     #[error("a name must have 1 to 255 bytes and no control characters")]
     Name,
+    #[error("the classes are intense, discrete, concurrent and non-hpc")]
+    Class,
+    #[error("a cache score is a whole number from 0 to 30")]
+    CacheScore,
 }
 
 pub(crate) fn check_name(name: &str) -> Result<(), SpecError> {
@@ -64,7 +75,7 @@ impl HostSpec {
         check_not_negative("sleep_watts", self.sleep_power.0)
     }
 
-    /// Whether the two differ in nothing but their names and boot times.
+    /// Whether the two differ in nothing but their names, racks and boot times.
     pub fn is_like(&self, other: &HostSpec) -> bool {
         (self.cores, self.resources(), self.sleep_power)
             == (other.cores, other.resources(), other.sleep_power)

@@ -12,6 +12,10 @@ impl HostId {
     }
 }
 
+/// A rack's position in one manager's table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RackId(pub u32);
+
 /// Identifies a VM on every host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub struct VmId(pub u64);

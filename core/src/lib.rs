@@ -4,11 +4,13 @@
 //! come out. tokio drives them in production and a virtual-time loop drives them in the harness.
 //! What they decide is up to a [`policy`].
 
+mod admission;
 pub mod agent;
 mod controls;
 mod forecast;
 mod host;
 mod ids;
+mod label;
 mod limits;
 pub mod manager;
 pub mod message;
@@ -16,17 +18,20 @@ pub mod policy;
 pub mod random;
 mod roster;
 mod rules;
+pub mod slowdown;
 mod time;
 
 mod units;
 mod vm;
 
+pub use admission::{Admission, CacheLimits, Mix};
 pub use controls::{Affinity, Condition, Duty, Group, Marks, Mode, Restraints, Rules};
 pub use forecast::{Forecast, Outlook};
-pub use host::{HostSpec, PowerCurve, RealHost, SpecError};
-pub use ids::{Epoch, HostId, OpId, VmId};
+pub use host::{HostSpec, Location, PowerCurve, RealHost, SpecError};
+pub use ids::{Epoch, HostId, OpId, RackId, VmId};
+pub use label::{CacheScore, Class, Job, Label, Name, NameId};
 pub use limits::Limits;
-pub use roster::{Entry, Load, Role, Roster};
+pub use roster::{Entry, Held, Load, Role, Roster};
 pub use rules::{Capacity, Refusal};
 pub use time::Time;
 pub use units::{Mbps, Mhz, Mib, Resource, Resources, Utilisation, Watts};

@@ -1,10 +1,14 @@
 use std::time::Duration;
 
+use crate::CacheLimits;
+
 /// Restraints that the manager puts on every policy.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     /// Allocated RAM stays within a host's memory times this. It binds even with limits off.
     pub memory_overcommit: f64,
+    /// They bind wherever admission is on, even with limits off.
+    pub cache: CacheLimits,
     /// The awake hosts must be able to absorb the loss of this many of the largest.
     pub spare_hosts: u32,
     /// At once, in and out together.
@@ -27,6 +31,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             memory_overcommit: 1.0,
+            cache: CacheLimits::default(),
             spare_hosts: 1,
             migrations_per_host: 2,
             migrations_total: None,
@@ -40,10 +45,11 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// Only the RAM bound remains, as in the published simulations.
+    /// Only the RAM bound and the cache thresholds remain, as in the published simulations.
     pub fn lifted(self) -> Self {
         Self {
             memory_overcommit: self.memory_overcommit,
+            cache: self.cache,
             spare_hosts: 0,
             migrations_per_host: u32::MAX,
             migrations_total: Some(u32::MAX),

@@ -13,6 +13,8 @@ pub struct Terms {
     pub seed: u64,
     pub memory_overcommit: f64,
     pub vm_rest: Duration,
+    /// Admission is on.
+    pub admission: bool,
     /// Report every trial, for `ebb explain`.
     pub explain: bool,
 }

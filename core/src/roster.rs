@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use derive_more::{Add, AddAssign, Sub, SubAssign, Sum};
 
-use crate::{Guest, Mhz, Mib, Outlook, Resources, Restraints, Sample, Time, VmId};
+use crate::{Class, Guest, Mhz, Mib, Mix, Outlook, Resources, Restraints, Sample, Time, Vm, VmId};
 
 /// A load has stepped if it passes its forecast by this factor and this many deviations.
 const STEP_FACTOR: f64 = 1.1;
@@ -35,6 +35,20 @@ impl Load {
     }
 }
 
+/// What the hard rules count of a set of VMs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Add, AddAssign, Sub, SubAssign, Sum)]
+pub struct Held {
+    pub memory: Mib,
+    pub mix: Mix,
+}
+
+impl Held {
+    #[inline]
+    pub fn of(guest: &Guest) -> Self {
+        Self { memory: guest.memory_size, mix: guest.mix() }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// Runs here.
@@ -58,11 +72,13 @@ pub struct Entry {
 pub struct Roster {
     entries: Vec<Entry>,
     load: Load,
-    held_memory: Mib,
+    held: Held,
     staying: usize,
     /// What the host uses for itself.
     overhead: Resources,
     restraints: Option<Arc<Restraints>>,
+    /// Admission is on, so IntenseHPC VMs never move.
+    pub(crate) dedicates: bool,
     /// For CPU and bandwidth: the bound that the last sample broke, if it broke one.
     alarms: [Option<f64>; 2],
 }
@@ -73,9 +89,14 @@ impl Roster {
         &self.load
     }
 
-    /// RAM that is spoken for now: that of leaving and inbound VMs too.
-    pub fn held_memory(&self) -> Mib {
-        self.held_memory
+    /// What is spoken for now: by leaving and inbound VMs too.
+    pub fn held(&self) -> Held {
+        self.held
+    }
+
+    /// Whatever their role.
+    pub fn vms(&self) -> impl Iterator<Item = &Vm> + Clone {
+        self.entries.iter().map(|entry| &*entry.guest.vm)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -121,6 +142,7 @@ impl Roster {
 
     fn is_free(&self, guest: &Guest) -> bool {
         !guest.anchored
+            && !(self.dedicates && guest.class() == Class::Intense)
             && self.restraints.as_ref().is_none_or(|known| !known.pinned.contains(&guest.id()))
     }
 
@@ -212,14 +234,20 @@ impl Roster {
 
     /// Sums afresh, so that rounding never builds up.
     fn total(&mut self) {
-        (self.load, self.held_memory, self.staying) = (self.bare_load(), Mib(0.0), 0);
-        (0..self.entries.len()).for_each(|index| self.count(index));
+        let (mut load, mut memory) = (self.bare_load(), Mib(0.0));
+        for Entry { guest, role, .. } in &self.entries {
+            memory += guest.memory_size;
+            if *role != Role::Leaving {
+                load += Load::of(guest);
+            }
+        }
+        (self.load, self.held.memory) = (load, memory);
     }
 
     #[inline]
     fn count(&mut self, index: usize) {
         let Entry { guest, role, .. } = &self.entries[index];
-        self.held_memory += guest.memory_size;
+        self.held += Held::of(guest);
         if *role != Role::Leaving {
             self.load += Load::of(guest);
             self.staying += 1;
@@ -228,7 +256,7 @@ impl Roster {
 
     fn discount(&mut self, index: usize) {
         let Entry { guest, role, .. } = &self.entries[index];
-        self.held_memory -= guest.memory_size;
+        self.held -= Held::of(guest);
         if *role != Role::Leaving {
             self.staying -= 1;
             // No rounding is left behind on an empty host.

@@ -1,7 +1,7 @@
 //! Hard rules: what no policy may gamble on. The manager, the agents and the harness's checker
 //! all call [`Capacity::fit`].
 
-use crate::{HostSpec, Load, Mib, Resources, Utilisation, Vm};
+use crate::{HostSpec, Load, Mhz, Mib, Resources, Utilisation, Vm};
 
 /// Sums of RAM taken in different orders can differ by rounding. This is one byte.
 const MEMORY_TOLERANCE: Mib = Mib(1.0 / 1_048_576.0);
@@ -17,12 +17,28 @@ pub enum Refusal {
     Cores,
     #[error("no available host has enough free RAM")]
     Memory,
+    #[error("every host with room is dedicated to an IntenseHPC job")]
+    Dedicated,
+    #[error("IntenseHPC needs dedicated hosts, and every host with room runs another job")]
+    NotEmpty,
+    #[error("on every host with room, the cache scores would pass a threshold (alpha)")]
+    Alpha,
+    #[error(
+        "on every host with room, the cache scores would pass a threshold (beta, for DiscreteHPC)"
+    )]
+    Beta,
+    #[error("every host with room runs an application that it is known to interfere with")]
+    Interferes,
     #[error("every host with room runs a VM that it must be kept apart from")]
     Apart,
     #[error("it has lately failed on every host with room")]
     FailedThere,
     #[error("every host with enough RAM is too busy")]
     Load,
+    #[error("there is room for only a part of its job, which starts whole or not at all")]
+    Gang,
+    #[error("earlier jobs go first")]
+    Queue,
 }
 
 impl Refusal {
@@ -37,7 +53,12 @@ impl Refusal {
             Self::Memory => "short of RAM",
             Self::Apart => "running a VM that it must be kept apart from",
             Self::FailedThere => "left alone after it failed there",
-            Self::Load => "too busy",
+            Self::Dedicated => "dedicated to an IntenseHPC job",
+            Self::NotEmpty => "running another job, and IntenseHPC needs dedicated hosts",
+            Self::Alpha => "its cache score would pass the threshold alpha",
+            Self::Beta => "its cache score would pass the threshold beta, for DiscreteHPC",
+            Self::Interferes => "running an application that it is known to interfere with",
+            Self::Load | Self::Gang | Self::Queue => "too busy",
         }
     }
 }
@@ -77,11 +98,25 @@ impl Capacity {
     pub fn fit(&self, held: Mib, vm: &Vm) -> Result<(), Refusal> {
         if vm.cores > self.cores {
             Err(Refusal::Cores)
-        } else if held + vm.memory > self.memory_bound + MEMORY_TOLERANCE {
+        } else if !self.holds(held + vm.memory) {
             Err(Refusal::Memory)
         } else {
             Ok(())
         }
+    }
+
+    pub fn holds(&self, memory: Mib) -> bool {
+        memory <= self.memory_bound + MEMORY_TOLERANCE
+    }
+
+    /// How many VMs like `vm` fit beside `held` RAM and `busy` CPU. One fits an idle host, however fast.
+    pub fn seats(&self, held: Mib, busy: Mhz, vm: &Vm) -> u32 {
+        if self.fit(held, vm).is_err() {
+            return 0;
+        }
+        let by_memory = (self.memory_bound + MEMORY_TOLERANCE - held) / vm.memory;
+        let by_cpu = (self.resources.cpu - busy + Mhz(1e-6)) / vm.cpu;
+        (by_memory.min(by_cpu) as u32).max(u32::from(held < MEMORY_TOLERANCE))
     }
 
     /// RAM counts by use or by allocation, whichever is fuller.

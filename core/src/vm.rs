@@ -1,7 +1,10 @@
 use std::sync::Arc;
 
 use crate::host::{check_name, check_not_negative, check_positive};
-use crate::{Forecast, Mbps, Mhz, Mib, Resources, SpecError, VmId};
+use crate::{
+    CacheScore, Class, Forecast, Job, Label, Mbps, Mhz, Mib, Mix, NameId, Resources, SpecError,
+    VmId,
+};
 
 /// A VM's identity and size.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,6 +15,8 @@ pub struct Vm {
     /// Over all its cores.
     pub cpu: Mhz,
     pub memory: Mib,
+    /// With none it is non-HPC, has a cache score of 0, and is part of no job.
+    pub label: Option<Arc<Label>>,
     /// `None` if it is simulated.
     pub real: Option<Arc<RealVm>>,
 }
@@ -26,6 +31,48 @@ pub struct RealVm {
 }
 
 impl Vm {
+    /// A simulated VM with no label, whose id follows from its name.
+    pub fn new(name: &str, cores: u32, cpu: Mhz, memory: Mib) -> Self {
+        Self {
+            id: VmId::named(name),
+            name: name.into(),
+            cores,
+            cpu,
+            memory,
+            label: None,
+            real: None,
+        }
+    }
+
+    pub fn class(&self) -> Class {
+        self.label.as_ref().map_or(Class::Ordinary, |label| label.class)
+    }
+
+    pub fn score(&self) -> CacheScore {
+        self.label.as_ref().map(|label| label.score).unwrap_or_default()
+    }
+
+    pub fn job(&self) -> Option<&Job> {
+        self.label.as_ref()?.job.as_ref()
+    }
+
+    /// Whether it is part of a job of several VMs.
+    pub fn is_in_gang(&self) -> bool {
+        self.job().is_some_and(|job| job.size > 1)
+    }
+
+    /// A VM that is part of no job counts as a job of its own.
+    pub fn job_id(&self) -> NameId {
+        self.job().map_or(NameId(self.id.0), |job| job.name.id())
+    }
+
+    pub fn application_id(&self) -> NameId {
+        self.label
+            .as_ref()
+            .and_then(|label| label.application.as_ref())
+            .map_or_else(|| self.job_id(), |name| name.id())
+    }
+
     pub fn anchor(&self) -> Option<&str> {
         self.real.as_ref()?.anchor.as_deref()
     }
@@ -55,6 +102,8 @@ pub struct Guest {
     pub(crate) cpu_size: Mhz,
     pub(crate) memory_size: Mib,
     pub(crate) anchored: bool,
+    class: Class,
+    score: CacheScore,
     /// The latest sample or, until there is one, the VM's full size.
     pub demand: Resources,
     /// How many there have been.
@@ -75,6 +124,8 @@ impl Guest {
             cpu_size: vm.cpu,
             memory_size: vm.memory,
             anchored: vm.anchor().is_some(),
+            class: vm.class(),
+            score: vm.score(),
             vm,
             demand,
             samples: 0,
@@ -91,6 +142,18 @@ impl Guest {
 
     pub fn id(&self) -> VmId {
         self.id
+    }
+
+    pub fn class(&self) -> Class {
+        self.class
+    }
+
+    pub fn score(&self) -> CacheScore {
+        self.score
+    }
+
+    pub fn mix(&self) -> Mix {
+        Mix::of(self.class, self.score)
     }
 
     pub fn is_measured(&self) -> bool {

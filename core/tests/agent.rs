@@ -14,12 +14,18 @@ use ebb_core::{
 
 const EPOCH: Epoch = Epoch(5);
 const PERIOD: Duration = Duration::from_secs(300);
-const TERMS: Terms =
-    Terms { seed: 1, memory_overcommit: 1.0, vm_rest: Duration::ZERO, explain: false };
+const TERMS: Terms = Terms {
+    admission: false,
+    seed: 1,
+    memory_overcommit: 1.0,
+    vm_rest: Duration::ZERO,
+    explain: false,
+};
 const RESIDENT: VmId = VmId(0);
 
 fn vm(id: u64, cpu: f64, memory: f64) -> Arc<Vm> {
     Arc::new(Vm {
+        label: None,
         id: VmId(id),
         name: format!("vm-{id}").into(),
         cores: 1,
@@ -48,6 +54,7 @@ struct Host {
 impl Host {
     fn new(policy: &str, running: Vec<Arc<Vm>>) -> Self {
         let spec = HostSpec {
+            location: Default::default(),
             name: "host".into(),
             cores: 1,
             core_mhz: Mhz(1000.0),
@@ -270,7 +277,7 @@ fn an_unused_reservation_expires_but_one_for_a_transfer_does_not() {
     assert_eq!(host.tell(ToAgent::Sleep), [Effect::Send(ToManager::StayingAwake)]);
     host.now = Time(86_400_000);
     host.event(HostEvent::Sampled(Vec::new()));
-    assert_eq!(host.agent.roster().held_memory(), Mib(200.0));
+    assert_eq!(host.agent.roster().held().memory, Mib(200.0));
 }
 
 #[test]

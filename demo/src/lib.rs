@@ -13,8 +13,8 @@ use ebb_core::{Limits, Time, VmId};
 use ebb_manager::{Server, ServerError};
 use ebb_proto::v1::cluster_client::ClusterClient;
 use ebb_proto::{Wire, v1};
-use ebb_sim::world::Ledger;
-use ebb_sim::{Run, Scenario, Violation};
+use ebb_sim::world::{Chore, Ledger};
+use ebb_sim::{Run, Scenario, Trace, Violation};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -141,14 +141,23 @@ async fn replay(
         Ledger::new(scenario, Limits { migrations_total: Some(u32::MAX), ..scenario.limits() });
     let mut changes = trace.changes().into_iter().peekable();
     let started = Instant::now();
-    for step in 0..trace.steps() {
+    for step in 0.. {
+        if world.is_over_at(step) {
+            break;
+        }
         while let Some(change) = changes.next_if(|change| change.step == step) {
             owner.change(change.vm, change.starts).await?;
         }
         let end = trace.time_of(step + 1);
         while hands.now() < end {
             settle(&hands).await;
-            let next = hands.next_alarm().map_or(end, |alarm| alarm.min(end));
+            events.try_iter().try_for_each(|event| world.apply(event))?;
+            if let Some(chore) = world.take_chore(hands.now()) {
+                owner.perform(trace, chore).await?;
+                continue;
+            }
+            let next =
+                hands.next_alarm().into_iter().chain(world.next_chore_at()).fold(end, Time::min);
             let due = started + next.since(Time::ZERO).div_f64(speed);
             if due > Instant::now() {
                 tokio::time::sleep_until(due).await;
@@ -189,6 +198,22 @@ impl Owner {
             true => self.client.place(request).await.map(drop),
             false => self.client.stop(v1::StopRequest { name: request.name }).await.map(drop),
         }
+    }
+
+    async fn perform(&mut self, trace: &Trace, chore: Chore) -> Result<(), tonic::Status> {
+        match chore {
+            Chore::Submit(job) => {
+                let (name, vms) =
+                    (trace.jobs()[job].name(), trace.gang(job).map(|vm| vm.encode()).collect());
+                self.client.submit(v1::SubmitRequest { name, vms }).await?;
+            }
+            Chore::Stop(vms) => {
+                for vm in vms {
+                    self.client.stop(v1::StopRequest { name: trace.vm_name(vm).into() }).await?;
+                }
+            }
+        }
+        Ok(())
     }
 
     async fn waiting(&mut self) -> Result<Vec<(String, String)>, tonic::Status> {

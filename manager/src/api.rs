@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebb_core::manager::{Manager, Order, OrderError, PlaceError};
-use ebb_core::{Vm, VmId};
+use ebb_core::manager::{Manager, Member, Order, OrderError, PlaceError};
+use ebb_core::{NameId, Vm, VmId};
 use ebb_pki::Role;
 use ebb_proto::v1::cluster_server::Cluster;
 use ebb_proto::{Wire, v1};
+use tokio::time::Instant;
 use tonic::{Request, Response, Status};
 
 use crate::access::Gate;
@@ -15,6 +16,8 @@ use crate::driver::{Driver, Handle};
 use crate::{explain, journal, views};
 
 const VMS_MAX: usize = 2_000_000;
+/// Keeps a job, and the answer about it, under gRPC's limit of 4 MiB a message.
+const GANG_MAX: usize = 10_000;
 /// Keeps a page well under gRPC's limit of 4 MiB a message.
 const PAGE_ROWS: usize = 1000;
 /// After this, `Place` answers with whatever state the VM is in.
@@ -54,6 +57,60 @@ fn refusal(error: OrderError, subject: &str) -> Status {
     }
 }
 
+fn member(mut request: v1::PlaceRequest) -> Result<Member, Status> {
+    let definition: Option<Arc<str>> = request.definition.take().map(Into::into);
+    let vm = Arc::new(Vm::decode(request)?);
+    if definition.is_some() != vm.real.is_some()
+        || definition.as_ref().is_some_and(|xml| xml.len() > DEFINITION_BYTES_MAX)
+    {
+        return Err(Status::invalid_argument(
+            "`real` and a `definition` of up to 256 KiB must be given together",
+        ));
+    }
+    Ok((vm, definition))
+}
+
+impl Api {
+    /// Starts one VM, or the VMs of one job, and says what has become of each.
+    async fn start(&self, mut members: Vec<Member>) -> Result<Vec<v1::VmInfo>, Status> {
+        let vms: Vec<Arc<Vm>> = members.iter().map(|(vm, _)| vm.clone()).collect();
+        let submit = move |driver: &mut Driver, now| {
+            if driver.manager.vms().len() + members.len() > VMS_MAX {
+                return Err(Status::resource_exhausted(format!(
+                    "a manager takes at most {VMS_MAX} VMs"
+                )));
+            }
+            let ids: Vec<VmId> = members.iter().map(|(vm, _)| vm.id).collect();
+            let placed = match members.pop_if(|(vm, _)| vm.job().is_none()) {
+                Some((vm, definition)) => driver.manager.place(now, vm, definition),
+                None => driver.manager.submit(now, members),
+            };
+            placed.map_err(|error| match error {
+                PlaceError::NameTaken(_) | PlaceError::JobTaken(_) => {
+                    Status::already_exists(error.to_string())
+                }
+                PlaceError::Unlike => Status::invalid_argument(error.to_string()),
+                PlaceError::Stopping(_) | PlaceError::Observing => {
+                    Status::failed_precondition(error.to_string())
+                }
+            })?;
+            Ok(ids.into_iter().map(|vm| driver.watch(vm)).collect::<Vec<_>>())
+        };
+        let (verdicts, deadline) = (self.0.ask(submit).await??, Instant::now() + VERDICT_TIMEOUT);
+        for verdict in verdicts {
+            _ = tokio::time::timeout_at(deadline, verdict).await;
+        }
+        let describe = move |driver: &mut Driver, _| {
+            vms.iter()
+                .map(|vm| {
+                    views::vm(&driver.manager, vm, driver.manager.vm(vm.id).map(|(_, state)| state))
+                })
+                .collect()
+        };
+        self.0.ask(describe).await
+    }
+}
+
 type Pages<T> = tokio_stream::Iter<std::vec::IntoIter<Result<T, Status>>>;
 
 fn pages<R: Clone, P>(
@@ -76,38 +133,33 @@ impl Cluster for Api {
         request: Request<v1::PlaceRequest>,
     ) -> Result<Response<v1::VmInfo>, Status> {
         self.1.admit(&request, OPERATORS)?;
-        let mut request = request.into_inner();
-        let definition: Option<Arc<str>> = request.definition.take().map(Into::into);
-        let vm = Arc::new(Vm::decode(request)?);
-        if definition.is_some() != vm.real.is_some()
-            || definition.as_ref().is_some_and(|xml| xml.len() > DEFINITION_BYTES_MAX)
-        {
-            return Err(Status::invalid_argument(
-                "`real` and a `definition` of up to 256 KiB must be given together",
-            ));
+        let member = member(request.into_inner())?;
+        if member.0.job().is_some() {
+            return Err(Status::invalid_argument("a job is started with Submit"));
         }
-        let submitted = vm.clone();
-        let submit = move |driver: &mut Driver, now| {
-            if driver.manager.vms().len() >= VMS_MAX {
-                return Err(Status::resource_exhausted(format!(
-                    "a manager takes at most {VMS_MAX} VMs"
-                )));
-            }
-            let id = submitted.id;
-            driver.manager.place(now, submitted, definition).map_err(|error| match error {
-                PlaceError::NameTaken(_) => Status::already_exists(error.to_string()),
-                PlaceError::Stopping(_) | PlaceError::Observing => {
-                    Status::failed_precondition(error.to_string())
-                }
-            })?;
-            Ok(driver.watch(id))
+        Ok(Response::new(self.start(vec![member]).await?.remove(0)))
+    }
+
+    async fn submit(
+        &self,
+        request: Request<v1::SubmitRequest>,
+    ) -> Result<Response<v1::VmPage>, Status> {
+        self.1.admit(&request, OPERATORS)?;
+        let v1::SubmitRequest { name, vms } = request.into_inner();
+        if name.is_empty() || !(1..=GANG_MAX).contains(&vms.len()) {
+            return Err(Status::invalid_argument(format!(
+                "a job has a name, and 1 to {GANG_MAX} VMs"
+            )));
+        }
+        let job_size = vms.len() as u32;
+        let join = |mut vm: v1::PlaceRequest| {
+            vm.label =
+                Some(v1::Label { job: name.clone(), job_size, ..vm.label.unwrap_or_default() });
+            member(vm)
         };
-        let verdict = self.0.ask(submit).await??;
-        _ = tokio::time::timeout(VERDICT_TIMEOUT, verdict).await;
-        let describe = move |driver: &mut Driver, _| {
-            views::vm(&driver.manager, &vm, driver.manager.vm(vm.id).map(|(_, state)| state))
-        };
-        Ok(Response::new(self.0.ask(describe).await?))
+        Ok(Response::new(v1::VmPage {
+            vms: self.start(vms.into_iter().map(join).collect::<Result<_, _>>()?).await?,
+        }))
     }
 
     async fn stop(
@@ -118,10 +170,11 @@ impl Cluster for Api {
         let name = request.into_inner().name;
         self.0
             .ask(move |driver, now| {
-                driver
-                    .manager
-                    .remove(now, VmId::named(&name))
-                    .map_err(|error| refusal(error, &name))
+                match driver.manager.remove(now, VmId::named(&name)) {
+                    Err(OrderError::NoSuchVm) => driver.manager.remove_job(now, NameId::of(&name)),
+                    removed => removed,
+                }
+                .map_err(|error| refusal(error, &name))
             })
             .await??;
         Ok(Response::new(v1::StopResponse {}))

@@ -232,6 +232,7 @@ impl Driver {
             Some((_, VmState::Waiting(None))) => true,
             Some((_, VmState::Starting(host))) => {
                 self.manager.cluster().host(host).state == HostState::Awake
+                    && !self.manager.is_mustering(vm)
             }
             _ => false,
         };
@@ -293,6 +294,7 @@ mod tests {
 
     fn driver() -> (Driver, Handle, Arc<ebb_clock::Hands>) {
         let config = manager::Config {
+            admission: false,
             epoch: Epoch(1),
             seed: 1,
             limits: Limits::default(),
@@ -314,6 +316,7 @@ mod tests {
 
     fn spec() -> HostSpec {
         HostSpec {
+            location: Default::default(),
             name: "host".into(),
             cores: 4,
             core_mhz: Mhz(1000.0),
@@ -335,6 +338,7 @@ mod tests {
 
     fn place(driver: &mut Driver, id: u64) {
         let vm = Vm {
+            label: None,
             id: VmId(id),
             name: format!("vm-{id}").into(),
             cores: 1,

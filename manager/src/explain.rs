@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use ebb_core::manager::{Host, HostState, Manager, VmState};
 use ebb_core::message::{Purpose, Trial};
-use ebb_core::{HostId, Time, Vm, VmId};
+use ebb_core::{HostId, NameId, Time, Vm, VmId};
 use ebb_proto::v1;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -57,6 +57,10 @@ impl Trials {
     }
 }
 
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 fn trial_line(driver: &Driver, Seen { time, host, trial }: &Seen) -> String {
     let [cpu, memory, network] = trial.utilisation.0.map(|share| share * 100.0);
     let offered = trial.vm.map(|vm| {
@@ -93,6 +97,17 @@ fn about_vm(manager: &Manager, vm: &Vm, state: VmState) -> Vec<String> {
             format!("{} is {} on {}.", vm.name, info.state, info.host)
         }
     }];
+    if vm.label.is_some() {
+        let job = vm.job().map(|job| {
+            format!(", in the job {} of {}", job.name, counted(job.size as usize, "VM"))
+        });
+        lines.push(format!(
+            "It is {} with a cache score of {}{}.",
+            vm.class(),
+            vm.score(),
+            job.unwrap_or_default()
+        ));
+    }
     let own = if let VmState::Running(host) = state { Some(cluster.host(host)) } else { None };
     if let Some(entry) = own.and_then(|host| host.roster.get(vm.id)) {
         let (guest, forecast) = (&entry.guest, entry.guest.cpu);
@@ -138,10 +153,20 @@ fn about_host(manager: &Manager, host: &Host) -> Vec<String> {
     let [cpu, memory, network] = host.utilisation().0.map(|share| share * 100.0);
     let (name, marks) = (&host.spec.name, views::marks(host).join(", "));
     let mut lines = vec![format!(
-        "{name} is {}, with {} VMs: CPU {cpu:.0}%, RAM {memory:.0}%, network {network:.0}%.",
+        "{name} is {}, with {}: CPU {cpu:.0}%, RAM {memory:.0}%, network {network:.0}%.",
         host.state,
-        host.roster.running().count()
+        counted(host.roster.running().count(), "VM")
     )];
+    let (mix, limits) = (host.roster.held().mix, manager.config().limits.cache);
+    if manager.config().admission && mix != Default::default() {
+        lines.push(match mix.intense {
+            0 => format!(
+                "Its cache scores add up to {}; alpha is {} and beta {}.",
+                mix.score, limits.alpha, limits.beta
+            ),
+            _ => "It is dedicated to an IntenseHPC job.".into(),
+        });
+    }
     lines.extend((!marks.is_empty()).then(|| format!("It is marked: {marks}.")));
     if host.state == HostState::Awake {
         let mode = || {
@@ -164,7 +189,14 @@ fn about_host(manager: &Manager, host: &Host) -> Vec<String> {
 }
 
 pub(crate) fn explain(driver: &Driver, name: &str) -> Result<v1::Explanation, Status> {
-    let (manager, vm) = (&driver.manager, VmId::named(name));
+    let manager = &driver.manager;
+    // A job's first VM stands for it.
+    let member = manager
+        .job_members(NameId::of(name))
+        .first()
+        .copied()
+        .filter(|_| manager.vm(VmId::named(name)).is_none());
+    let vm = member.unwrap_or(VmId::named(name));
     let host = manager.find(name).map(|host| manager.cluster().host(host));
     let now = manager
         .vm(vm)
@@ -174,7 +206,7 @@ pub(crate) fn explain(driver: &Driver, name: &str) -> Result<v1::Explanation, St
         .concat();
     let history = driver
         .store
-        .history(name, HISTORY_LINES)
+        .history(manager.vm(vm).map_or(name, |(vm, _)| &vm.name), HISTORY_LINES)
         .map_err(|error| Status::internal(error.to_string()))?;
     if now.is_empty() && history.is_empty() {
         return Err(views::not_found("VM or host", name));

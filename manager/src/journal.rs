@@ -28,14 +28,17 @@ pub(crate) fn subjects(record: &Record) -> (Option<&Arc<Vm>>, [Option<HostId>; 2
     use Record::*;
     match record {
         Migrating { vm, from, to, .. } => (Some(vm), [Some(*from), Some(*to)]),
-        Starting { vm, host }
+        Reserved { vm, host }
+        | Starting { vm, host }
         | Running { vm, host }
         | Found { vm, host }
         | Duplicate { vm, host }
         | Trouble { vm, host, .. }
         | Migrated { vm, to: host }
         | MigrationFailed { vm, to: host } => (Some(vm), [Some(*host), None]),
-        Waiting { vm, .. } | Stopping { vm } | Stopped { vm } => (Some(vm), [None; 2]),
+        Recalled { vm } | Waiting { vm, .. } | Stopping { vm } | Stopped { vm } => {
+            (Some(vm), [None; 2])
+        }
         Joined(host) | Lost(host) | Stale(host) | Marked(host) | Sleeping(host) | Asleep(host)
         | Waking(host) | WakeFailed(host) => (None, [Some(*host), None]),
         Recommended(recommendation) => (None, [Some(recommendation.host), None]),
@@ -48,6 +51,12 @@ fn sentence(manager: &Manager, record: &Record) -> (Level, String) {
     let info = |text| (Level::INFO, text);
     match record {
         Record::Starting { vm, host } => info(format!("{} is to start on {}", vm.name, name(host))),
+        Record::Reserved { vm, host } => {
+            info(format!("{} has a place on {}, until its whole job is ready", vm.name, name(host)))
+        }
+        Record::Recalled { vm } => {
+            info(format!("{} is to queue again, with its whole job", vm.name))
+        }
         Record::Running { vm, host } => info(format!("{} has started on {}", vm.name, name(host))),
         Record::Found { vm, host } => info(format!("{} was found on {}", vm.name, name(host))),
         Record::Waiting { vm, reason } => info(format!("{} is waiting: {reason}", vm.name)),

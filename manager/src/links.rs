@@ -92,6 +92,7 @@ impl Driver {
             memory_overcommit: terms.memory_overcommit,
             vm_rest_ms: terms.vm_rest.as_millis() as u64,
             explain: terms.explain,
+            admission: terms.admission,
             protocol_version: *PROTOCOL_VERSIONS.end(),
         };
         let first = ManagerBatch {

@@ -105,7 +105,15 @@ impl Server {
             site,
         } = self.config;
         let (epoch, mode) = (self.store.next_epoch(Clock::unix().now().0)?, site.rules.mode);
-        let config = manager::Config { epoch, seed, limits, review_period, reply_timeout, explain };
+        let config = manager::Config {
+            epoch,
+            seed,
+            limits,
+            admission: policy.has_admission(),
+            review_period,
+            reply_timeout,
+            explain,
+        };
         let mut manager = Manager::new(clock.now(), config, site.rules.clone(), policy.build());
         manager.restore(clock.now(), self.store.load()?);
         let (driver, handle) = Driver::new(manager, clock, policy.to_string(), site, self.store);

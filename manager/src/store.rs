@@ -15,7 +15,7 @@ use rusqlite::{Connection, OpenFlags, params};
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE settings (key TEXT PRIMARY KEY, value INTEGER NOT NULL) STRICT;
     CREATE TABLE hosts (name TEXT PRIMARY KEY, spec BLOB NOT NULL, marks TEXT NOT NULL, told_to_sleep INTEGER NOT NULL) STRICT;
-    CREATE TABLE vms (name TEXT PRIMARY KEY, spec BLOB NOT NULL, definition TEXT, host TEXT, running INTEGER NOT NULL, stopping INTEGER NOT NULL) STRICT;
+    CREATE TABLE vms (name TEXT PRIMARY KEY, spec BLOB NOT NULL, definition TEXT, host TEXT, running INTEGER NOT NULL, stopping INTEGER NOT NULL, recalled INTEGER NOT NULL) STRICT;
     CREATE TABLE pins (vm INTEGER PRIMARY KEY) STRICT;
     CREATE TABLE migrations (time_ms INTEGER NOT NULL) STRICT;
     CREATE INDEX migrations_by_time ON migrations (time_ms);
@@ -171,6 +171,7 @@ impl Store {
                 host: row.get(2)?,
                 running: row.get(3)?,
                 stopping: row.get(4)?,
+                recalled: row.get(5)?,
             })
         };
         let number = |row: &rusqlite::Row| Ok(row.get::<_, i64>(0)? as u64);
@@ -180,7 +181,7 @@ impl Store {
             hosts: self
                 .rows("SELECT spec, marks, told_to_sleep FROM hosts ORDER BY rowid", host)?,
             vms: self.rows(
-                "SELECT spec, definition, host, running, stopping FROM vms ORDER BY rowid",
+                "SELECT spec, definition, host, running, stopping, recalled FROM vms ORDER BY rowid",
                 vm,
             )?,
             migrations: self
@@ -205,9 +206,9 @@ impl Store {
                     let upsert = "INSERT INTO hosts VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET spec = ?2, marks = ?3, told_to_sleep = ?4";
                     run(upsert, params![spec.name, encoded.encode_to_vec(), marks, told_to_sleep])?
                 }
-                Change::Vm(StoredVm { vm, definition, host, running, stopping }) => {
-                    let upsert = "INSERT INTO vms VALUES (?1, ?2, ?3, ?4, ?5, ?6)
-                        ON CONFLICT DO UPDATE SET spec = ?2, definition = ?3, host = ?4, running = ?5, stopping = ?6";
+                Change::Vm(StoredVm { vm, definition, host, running, stopping, recalled }) => {
+                    let upsert = "INSERT INTO vms VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+                        ON CONFLICT DO UPDATE SET spec = ?2, definition = ?3, host = ?4, running = ?5, stopping = ?6, recalled = ?7";
                     run(
                         upsert,
                         params![
@@ -216,7 +217,8 @@ impl Store {
                             definition,
                             host,
                             running,
-                            stopping
+                            stopping,
+                            recalled
                         ],
                     )?
                 }

@@ -120,6 +120,8 @@ pub(crate) fn host(driver: &Driver, host: &Host) -> v1::HostInfo {
         default_curve: host.spec.real.as_ref().is_some_and(|real| real.default_curve),
         marks: marks(host),
         simulated: host.spec.real.is_none(),
+        rack: host.spec.location.rack.as_ref().map(ToString::to_string).unwrap_or_default(),
+        cache_score: host.roster.held().mix.score,
     }
 }
 
@@ -149,6 +151,9 @@ pub(crate) fn vm(manager: &Manager, vm: &Vm, state: Option<VmState>) -> v1::VmIn
         cores: vm.cores,
         cpu_mhz: vm.cpu.0,
         memory_mib: vm.memory.0,
+        class: vm.class().to_string(),
+        cache_score: vm.score().get(),
+        job: vm.job().map(|job| job.name.to_string()).unwrap_or_default(),
         cpu_demand_mhz: entry.map_or(vm.cpu, |entry| entry.guest.demand.cpu).0,
     }
 }

@@ -2,6 +2,7 @@
 
 mod batch;
 mod controls;
+mod labels;
 mod messages;
 mod values;
 

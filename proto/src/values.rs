@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use ebb_core::message::{Advice, Bid, Ceiling, Expected, Offer, Outcome, Purpose, Step};
 use ebb_core::{
-    Epoch, Forecast, Guest, HostSpec, Mbps, Mhz, Mib, OpId, PowerCurve, Resource, Resources,
-    Sample, SpecError, Vm, VmId, Watts,
+    Epoch, Forecast, Guest, HostSpec, Label, Location, Mbps, Mhz, Mib, OpId, PowerCurve, Resource,
+    Resources, Sample, SpecError, Vm, VmId, Watts,
 };
 
+use crate::labels::{decode_name, encode_name};
 use crate::v1;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -145,6 +146,7 @@ impl Wire for HostSpec {
             watts: self.power.points().iter().map(|watts| watts.0).collect(),
             sleep_watts: self.sleep_power.0,
             boot_ms: self.boot.as_millis().try_into().unwrap_or(u32::MAX),
+            rack: encode_name(&self.location.rack),
             real: self.real.encode(),
         }
     }
@@ -159,6 +161,7 @@ impl Wire for HostSpec {
             power: PowerCurve::new(&form.watts)?,
             sleep_power: Watts(form.sleep_watts),
             boot: Duration::from_millis(form.boot_ms.into()),
+            location: Location { rack: decode_name(&form.rack)? },
             real: Wire::decode(form.real)?,
         };
         spec.validate()?;
@@ -202,6 +205,7 @@ impl Wire for Vm {
             memory_mib: self.memory.0,
             real: self.real.encode(),
             definition: None,
+            label: self.label.encode(),
         }
     }
 
@@ -213,6 +217,7 @@ impl Wire for Vm {
             cores: form.cores,
             cpu,
             memory,
+            label: Option::<Label>::decode(form.label)?.and_then(Label::shared),
             real: Wire::decode(form.real)?,
         };
         vm.validate()?;

@@ -68,7 +68,8 @@ pub fn write_events(
             | EventKind::MigrateAbort { vm, from } => (Some(vm), Some(from)),
             EventKind::Wake | EventKind::Ready | EventKind::Sleep => (None, None),
         };
-        let vm = spreadsheet_text(vm.map_or("", |vm| &trace.vm(vm).vm.name));
+        let vm = vm.map(|vm| trace.vm_name(vm)).unwrap_or_default();
+        let vm = spreadsheet_text(&vm);
         let [host, from] = [Some(event.host), from]
             .map(|host| spreadsheet_text(host.map_or("", |host| &fleet.host(host).name)));
         writer.write_record([&*event.time.to_string(), event.kind.into(), &vm, &host, &from])?;

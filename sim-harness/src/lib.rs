@@ -17,6 +17,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod case;
 pub mod cloudsim;
 mod cluster;
 pub mod compare;
@@ -24,7 +25,6 @@ mod events;
 pub mod experiment;
 mod fleet;
 mod input;
-mod job;
 mod limits;
 pub mod quantity;
 mod results;
@@ -32,13 +32,13 @@ mod scenario;
 pub mod trace;
 pub mod world;
 
+pub use case::{Case, CaseError, Contender, Model, Record};
 pub use cluster::{Cluster, Link, simulate};
 pub use events::{Event, EventKind, spreadsheet_text, write_events};
 pub use fleet::Fleet;
 pub use input::{InputError, read_toml, with_text};
-pub use job::{Contender, Job, JobError, Model, Record};
 pub use limits::LimitsTable;
-pub use results::{Results, Run, Timeline};
+pub use results::{JobResults, Results, Run, Timeline};
 pub use scenario::{Placement, Scenario, ScenarioError, Settings};
 pub use trace::{Generator, Trace};
 pub use world::Violation;

@@ -1,6 +1,6 @@
 //! The `[limits]` table, which a fleet file and the manager's file share.
 
-use ebb_core::Limits;
+use ebb_core::{CacheLimits, CacheScore, Limits};
 use serde::{Deserialize, Serialize};
 
 use crate::quantity;
@@ -9,6 +9,8 @@ use crate::quantity;
 #[serde(deny_unknown_fields)]
 pub struct LimitsTable {
     memory_overcommit: Option<f64>,
+    cache_alpha: Option<u32>,
+    cache_beta: Option<u32>,
     spare_hosts: Option<u32>,
     migrations_per_host: Option<u32>,
     migrations_total: Option<u32>,
@@ -26,6 +28,12 @@ impl LimitsTable {
         let duration = |text: &Option<String>| text.as_deref().map(quantity::duration).transpose();
         let limits = Limits {
             memory_overcommit: self.memory_overcommit.unwrap_or(defaults.memory_overcommit),
+            cache: CacheLimits {
+                alpha: self.cache_alpha.unwrap_or(defaults.cache.alpha),
+                beta: self
+                    .cache_beta
+                    .unwrap_or(defaults.cache.beta.min(self.cache_alpha.unwrap_or(u32::MAX))),
+            },
             spare_hosts: self.spare_hosts.unwrap_or(defaults.spare_hosts),
             migrations_per_host: self.migrations_per_host.unwrap_or(defaults.migrations_per_host),
             migrations_total: self.migrations_total,
@@ -37,6 +45,9 @@ impl LimitsTable {
         };
         if !(limits.memory_overcommit > 0.0 && limits.memory_overcommit.is_finite()) {
             return Err("`memory_overcommit` must be a number above zero".into());
+        }
+        if !(CacheScore::MAX..=limits.cache.alpha).contains(&limits.cache.beta) {
+            return Err("`cache_alpha` must be at least `cache_beta`, and that at least 30, the greatest score".into());
         }
         if limits.migrations_per_host == 0 || limits.migrations_total == Some(0) {
             return Err("`migrations_per_host` and `migrations_total` must be at least 1".into());
@@ -50,6 +61,8 @@ impl From<Limits> for LimitsTable {
         let text = |span| Some(humantime::format_duration(span).to_string());
         Self {
             memory_overcommit: Some(limits.memory_overcommit),
+            cache_alpha: Some(limits.cache.alpha),
+            cache_beta: Some(limits.cache.beta),
             spare_hosts: Some(limits.spare_hosts),
             migrations_per_host: Some(limits.migrations_per_host),
             migrations_total: limits.migrations_total,

@@ -28,8 +28,31 @@ pub struct Results {
     pub mean_cpu_pct: f64,
     /// The time that VMs spent without a host.
     pub waiting_vm_hours: f64,
+    /// Over the time that hosts are awake.
+    pub cpu_util_pct: f64,
+    pub memory_util_pct: f64,
+    pub network_util_pct: f64,
+    pub pue: f64,
+    #[serde(flatten)]
+    pub jobs: JobResults,
     #[serde(flatten)]
     pub cloudsim: Option<crate::cloudsim::Extras>,
+}
+
+/// Of the jobs that were submitted after the warm-up.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct JobResults {
+    pub jobs: usize,
+    pub jobs_finished: usize,
+    /// Too large for the empty fleet.
+    pub jobs_rejected: usize,
+    pub makespan_s: f64,
+    pub throughput_per_h: f64,
+    /// Modelled. With no HPC job it is of the HPC VMs, and with none of those `None`.
+    pub hpc_slowdown: Option<f64>,
+    pub mean_wait_s: f64,
+    pub p95_wait_s: f64,
+    pub max_wait_s: f64,
 }
 
 /// A run step by step, warm-up included.
@@ -40,7 +63,7 @@ pub struct Timeline {
     /// Mean over the step.
     pub watts: Vec<f64>,
     pub migrations: Vec<u32>,
-    /// For each step, each host's CPU utilisation at its end; NaN while asleep.
+    /// For each step, or of a long trace for 2,000 evenly spaced ones, each host's CPU utilisation at its end; NaN while asleep.
     /// Empty unless [`Settings::host_loads`](crate::Settings) is set.
     pub host_loads: Vec<Vec<f32>>,
 }

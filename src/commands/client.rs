@@ -1,35 +1,11 @@
 //! Commands that call a running manager's public API.
 
-use std::path::PathBuf;
-
-use ebb_agent::domain::Domain;
-use ebb_core::{Mhz, Mib};
-use ebb_proto::{Wire, v1};
-use ebb_sim::{InputError, quantity};
+use ebb_proto::v1;
 use serde_json::json;
 
 use super::connection::Connection;
-use crate::args::positive;
-use crate::output;
 
-#[derive(clap::Args)]
-pub struct Place {
-    /// The name of a simulated VM. Placing it again changes nothing
-    #[arg(required_unless_present = "domain")]
-    name: Option<String>,
-    /// The libvirt XML of a real VM, which gives its name and size
-    #[arg(long, conflicts_with_all = ["name", "cores", "memory"], value_name = "FILE")]
-    domain: Option<PathBuf>,
-    #[arg(long, default_value_t = 1, value_name = "N")]
-    cores: u32,
-    /// The speed of each core
-    #[arg(long, default_value_t = 2000.0, value_parser = positive, value_name = "MHZ")]
-    core_mhz: f64,
-    #[arg(long, default_value = "1GiB", value_parser = quantity::memory, value_name = "SIZE")]
-    memory: Mib,
-    #[command(flatten)]
-    connection: Connection,
-}
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Named {
@@ -37,36 +13,6 @@ pub struct Named {
     name: String,
     #[command(flatten)]
     connection: Connection,
-}
-
-pub fn place(args: &Place) -> anyhow::Result<()> {
-    let request = match &args.domain {
-        Some(path) => ebb_sim::with_text(path, |xml| {
-            let domain = Domain::parse(xml).map_err(|cause| InputError::new(path, cause))?;
-            Ok(v1::PlaceRequest {
-                definition: Some(xml.into()),
-                ..domain.submitted(Mhz(args.core_mhz)).encode()
-            })
-        })?,
-        None => v1::PlaceRequest {
-            name: args.name.clone().unwrap_or_default(),
-            cores: args.cores,
-            cpu_mhz: args.core_mhz * f64::from(args.cores),
-            memory_mib: args.memory.0,
-            ..Default::default()
-        },
-    };
-    let vm = args.connection.call(async |mut client| client.place(request).await)?.into_inner();
-    match () {
-        () if args.connection.json => output::print_json(&vm),
-        () if !vm.reason.is_empty() => {
-            output::print(format_args!("{} is waiting: {}", vm.name, vm.reason))
-        }
-        () if !vm.host.is_empty() => {
-            output::print(format_args!("{} is {} on {}", vm.name, vm.state, vm.host))
-        }
-        () => output::print(format_args!("{} is {}", vm.name, vm.state)),
-    }
 }
 
 pub fn stop(args: &Named) -> anyhow::Result<()> {
@@ -123,16 +69,27 @@ pub fn hosts(connection: &Connection) -> anyhow::Result<()> {
         );
         let metered =
             host.metered_watts.map_or("-".into(), |watts| format!("{watts:.0} ({})", host.meter));
-        [host.name, host.state, host.marks.join(",")]
+        [host.name, host.rack, host.state, host.marks.join(",")]
             .into_iter()
             .chain(figures)
             .chain([modelled, metered])
             .collect()
     });
     output::print(output::table(
-        &["HOST", "STATE", "MARKS", "VMS", "CPU %", "RAM %", "NET %", "MODELLED W", "METERED W"],
+        &[
+            "HOST",
+            "RACK",
+            "STATE",
+            "MARKS",
+            "VMS",
+            "CPU %",
+            "RAM %",
+            "NET %",
+            "MODELLED W",
+            "METERED W",
+        ],
         rows,
-        3,
+        4,
     ))
 }
 
@@ -183,15 +140,15 @@ pub fn vms(connection: &Connection) -> anyhow::Result<()> {
         } else {
             format!("{} -> {}", vm.host, vm.target)
         };
-        let figures = [vm.cores.into(), vm.memory_mib, vm.cpu_demand_mhz];
-        [vm.name, vm.state, place]
+        let figures = [vm.cache_score.into(), vm.cores.into(), vm.memory_mib, vm.cpu_demand_mhz];
+        [vm.name, vm.state, place, vm.job, vm.class]
             .into_iter()
             .chain(figures.map(|figure| format!("{figure:.0}")))
             .collect()
     });
     output::print(output::table(
-        &["VM", "STATE", "HOST OR REASON", "CORES", "MiB", "DEMAND MHz"],
+        &["VM", "STATE", "HOST OR REASON", "JOB", "CLASS", "SCORE", "CORES", "MiB", "DEMAND MHz"],
         rows,
-        3,
+        5,
     ))
 }

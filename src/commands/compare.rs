@@ -4,8 +4,8 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use ebb_core::policy::Registry;
-use ebb_sim::compare::{MEASURES, Matrix, expand};
-use ebb_sim::{Contender, Job, Model, Run, Settings, write_events};
+use ebb_sim::compare::{Matrix, Summary, expand};
+use ebb_sim::{Case, Contender, Model, Run, Settings, write_events};
 
 use crate::args::{ModelChoice, Reading, Replay};
 use crate::exit::BadInput;
@@ -15,7 +15,7 @@ const RUNS_MAX: usize = 1_000_000;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Files, folders with a file per VM, or generated[:vms=N,hours=N,seed=N]
+    /// Files, folders with a file per VM, or generated[:vms=N,hours=N,hpc=SHARE,seed=N]
     #[arg(long, required = true, num_args = 1.., value_name = "PATH")]
     trace: Vec<PathBuf>,
     /// NAME[:key=value,...]. A value may be a list, mmt/mc, or a range, 0.5..0.9+0.1 [default: every policy]
@@ -81,12 +81,12 @@ pub fn run(args: &Args, registry: &Registry) -> anyhow::Result<()> {
         std::fs::create_dir_all(folder)
             .map_err(|error| BadInput(format!("{}: cannot be made: {error}", folder.display())))?;
     }
-    let save_events = |position: usize, job: &Job, run: &Run| -> anyhow::Result<()> {
+    let save_events = |position: usize, case: &Case, run: &Run| -> anyhow::Result<()> {
         let Some(folder) = &args.events else { return Ok(()) };
         Ok(write_events(
             &run.events,
-            job.trace,
-            job.fleet,
+            case.trace,
+            case.fleet,
             create(&folder.join(format!("run-{}.csv", position + 1)))?,
         )?)
     };
@@ -104,7 +104,7 @@ pub fn run(args: &Args, registry: &Registry) -> anyhow::Result<()> {
     }
     let header: Vec<&str> = ["Policy", "Limits"]
         .into_iter()
-        .chain(MEASURES.iter().map(|measure| measure.heading))
+        .chain(comparison.summary.iter().take(1).flat_map(Summary::headings))
         .collect();
     let rows = comparison.summary.iter().map(|summary| {
         [summary.policy.clone(), summary.limits.into()].into_iter().chain(summary.cells()).collect()

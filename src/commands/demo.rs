@@ -5,7 +5,7 @@ use ebb_core::HostId;
 use ebb_core::policy::Registry;
 use ebb_demo::Progress;
 use ebb_sim::world::Power;
-use ebb_sim::{Contender, Fleet, Generator, Job, Model, Scenario};
+use ebb_sim::{Case, Contender, Fleet, Generator, Model, Scenario};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::args::{Reading, Replay, positive};
@@ -19,7 +19,7 @@ const LOAD_BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file, a folder with a file per VM, or generated[:vms=N,hours=N,seed=N] [default: a generated day on 200 hosts]
+    /// A file, a folder with a file per VM, or generated[:vms=N,hours=N,hpc=SHARE,seed=N] [default: a generated day on 200 hosts]
     #[arg(long, value_name = "PATH")]
     trace: Option<PathBuf>,
     /// NAME[:key=value,...]
@@ -53,13 +53,13 @@ pub fn run(args: &Args, registry: &Registry) -> anyhow::Result<()> {
     let show = |progress: Progress| show(&scenario, &screen, &progress);
     let run = ebb_demo::run(scenario, registry, speed, show);
     screen.finish_and_clear();
-    let job = Job {
+    let case = Case {
         trace: &trace,
         fleet: &fleet,
         contender: &Contender::Ebb(policy.clone()),
         settings: scenario.settings,
     };
-    Summary::new(&job, run?, job.baseline()?).print(args.replay.json)
+    Summary::new(&case, run?, case.baseline()?).print(args.replay.json)
 }
 
 /// A line for each twenty-fourth of the trace and, on a terminal, a live map of the hosts.

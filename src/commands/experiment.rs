@@ -1,16 +1,17 @@
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ebb_sim::experiment::Experiment;
+use strum::VariantNames;
 
 use crate::args::Reading;
 use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// fluid, ecocloud-48h or upcbfd
-    #[arg(value_parser = experiment)]
+    #[arg(ignore_case = true, value_parser = PossibleValuesParser::new(Experiment::VARIANTS).try_map(|name| name.parse::<Experiment>()))]
     name: Experiment,
-    /// PlanetLab days, for ecocloud-48h and upcbfd
+    /// PlanetLab days, for ecocloud-48h and upcbfd; a job log, for eamdobp
     #[arg(long, num_args = 1.., value_name = "PATH")]
     trace: Vec<PathBuf>,
     /// Seeds every random draw
@@ -21,10 +22,6 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     reading: Reading,
-}
-
-fn experiment(name: &str) -> Result<Experiment, &'static str> {
-    name.parse().map_err(|_| "the experiments are fluid, ecocloud-48h and upcbfd")
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
@@ -42,9 +39,14 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         ]
     });
     let table = output::table(&["", "Published", "Ours", ""], rows, usize::MAX);
+    let figures = report
+        .table
+        .as_ref()
+        .map(|table| output::table(&table.headings, table.rows.clone(), 1) + "\n\n")
+        .unwrap_or_default();
     let differing = report.findings.iter().filter(|finding| !finding.agrees).count();
     output::print(format_args!(
-        "{}\nOur set-up: {}.\n\n{table}\n\nOurs differs from the paper on {differing} of {} points.\n- {}",
+        "{}\nOur set-up: {}.\n\n{figures}{table}\n\nOurs differs from the paper on {differing} of {} points.\n- {}",
         report.source,
         report.setup,
         report.findings.len(),

@@ -1,5 +1,6 @@
 pub mod agent;
 pub mod certs;
+pub mod classify;
 pub mod client;
 pub mod compare;
 pub mod connection;
@@ -9,6 +10,7 @@ pub mod doctor;
 pub mod experiment;
 pub mod manager;
 pub mod orders;
+pub mod place;
 pub mod policies;
 pub mod sim;
 pub mod wake_all;

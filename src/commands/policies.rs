@@ -32,6 +32,7 @@ pub fn run(args: &Args, registry: &Registry) -> anyhow::Result<()> {
         output::print("")?;
     }
     output::print(
-        "Choose one with --policy NAME[:key=value,...], such as pabfd:detector=thr,threshold=0.7,selector=mc",
+        "Choose one with --policy NAME[:key=value,...], such as pabfd:detector=thr,threshold=0.7,selector=mc\n\
+         Every policy takes admission=on or off: whether classes and cache scores are hard rules",
     )
 }

@@ -50,6 +50,7 @@ pub fn trace(
 
 pub fn vm(number: usize, memory_mib: f64) -> Vm {
     Vm {
+        label: None,
         id: VmId(0),
         name: format!("vm-{number}").into(),
         cores: 1,

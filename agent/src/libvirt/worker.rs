@@ -111,11 +111,15 @@ impl Worker {
                 Ok(_) => {}
                 Err(error) => {
                     tracing::error!("cannot list the domains: {error}");
-                    Connection::open(&self.settings.libvirt)
-                        .into_iter()
-                        .for_each(|fresh| self.libvirt = fresh);
+                    self.reconnect();
                 }
             }
+        }
+    }
+
+    fn reconnect(&mut self) {
+        if let Ok(fresh) = Connection::open(&self.settings.libvirt) {
+            self.libvirt = fresh;
         }
     }
 
@@ -257,6 +261,16 @@ impl Worker {
         if Domain::parse(definition)?.name != *vm.name || self.libvirt.domain(&vm.name)?.is_some() {
             return Err(format!("the name `{}` is taken here, or is not the XML's", vm.name).into());
         }
+        let labelled = vm
+            .label
+            .as_deref()
+            .map(|label| crate::metadata::write(definition, label))
+            .transpose()?;
+        let definition = labelled.as_deref().unwrap_or(definition);
+        // A job's domain is transient: once it ends, nothing is left to keep this host awake.
+        if vm.job().is_some() {
+            return Ok(virt::domain::Domain::create_xml(&self.libvirt, definition, 0).map(drop)?);
+        }
         let domain = virt::domain::Domain::define_xml(&self.libvirt, definition)?;
         Ok(domain.create().map(drop).inspect_err(|_| _ = domain.undefine())?)
     }
@@ -268,9 +282,7 @@ impl Worker {
                 Ok(running) => break running,
                 Err(_) => {
                     std::thread::sleep(Duration::from_secs(1));
-                    Connection::open(&self.settings.libvirt)
-                        .into_iter()
-                        .for_each(|fresh| self.libvirt = fresh);
+                    self.reconnect();
                 }
             }
         };

@@ -43,7 +43,7 @@ impl Agent {
     }
 
     fn chance(&self, now: Time, offer: &Offer) -> Option<Chance> {
-        self.capacity.fit(self.roster.held_memory(), &offer.guest.vm).ok()?;
+        self.capacity.fit(self.roster.held().memory, &offer.guest.vm).ok()?;
         let (policy, local) = self.consult(now)?;
         policy
             .assignment(&local, offer)
@@ -141,7 +141,7 @@ impl Agent {
         }
         let fits = self.roster.get(guest.id()).is_none()
             && rules::suits(&self.spec, &guest.vm).is_ok()
-            && self.capacity.fit(self.roster.held_memory(), &guest.vm).is_ok();
+            && self.capacity.fit(self.roster.held().memory, &guest.vm).is_ok();
         if fits {
             self.roster.insert(guest.clone(), Role::Inbound, Time::ZERO);
             self.reservations.push(Reservation { op, vm: guest.id(), hold });

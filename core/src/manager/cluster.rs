@@ -7,8 +7,8 @@ use indexmap::IndexSet;
 use ordered_float::OrderedFloat;
 use rustc_hash::FxBuildHasher;
 
-use super::{Host, HostState};
-use crate::{Capacity, HostId, HostSpec, Limits, Load, Resources, Roster, Time};
+use super::{Host, HostState, Table};
+use crate::{Capacity, HostId, HostSpec, Limits, Load, Location, RackId, Resources, Roster, Time};
 
 type Key = OrderedFloat<f64>;
 /// CPU, the RAM bound and bandwidth.
@@ -20,6 +20,9 @@ pub struct Cluster {
     pub(super) now: Time,
     limits: Limits,
     hosts: Vec<Host>,
+    racks: Table<Location, Vec<HostId>>,
+    /// One spec of each model that has been seen.
+    kinds: Vec<Arc<HostSpec>>,
     wake_preference: Vec<Key>,
     awake: IndexSet<HostId, FxBuildHasher>,
     /// Built when first asked for, since few policies need it and every move changes it.
@@ -68,6 +71,8 @@ impl Cluster {
             now,
             limits,
             hosts: Vec::new(),
+            racks: Table::default(),
+            kinds: Vec::new(),
             wake_preference: Vec::new(),
             awake: IndexSet::default(),
             by_allocation: OnceCell::new(),
@@ -94,6 +99,14 @@ impl Cluster {
 
     pub fn host(&self, id: HostId) -> &Host {
         &self.hosts[id.index()]
+    }
+
+    pub fn racks(&self) -> impl ExactSizeIterator<Item = RackId> + use<> {
+        (0..self.racks.len() as u32).map(RackId)
+    }
+
+    pub fn rack(&self, rack: RackId) -> impl ExactSizeIterator<Item = &Host> + Clone {
+        self.racks[rack.0 as usize].iter().map(|&id| self.host(id))
     }
 
     /// The sum of every host's load.
@@ -169,8 +182,12 @@ impl Cluster {
     pub(super) fn add(&mut self, spec: Arc<HostSpec>, wake_preference: f64) -> HostId {
         let id = HostId(self.hosts.len() as u32);
         self.wake_preference.push(OrderedFloat(wake_preference));
+        let (rack, kind) = self.file(id, &spec);
         self.hosts.push(Host {
             id,
+            rack,
+            kind,
+            admission: None,
             capacity: Capacity::new(&spec, self.limits.memory_overcommit),
             spec,
             state: HostState::Unreachable,
@@ -194,12 +211,27 @@ impl Cluster {
         id
     }
 
+    /// Enters a host in its rack, and finds its model.
+    fn file(&mut self, id: HostId, spec: &Arc<HostSpec>) -> (RackId, u32) {
+        let entry = self.racks.entry(spec.location.clone());
+        let rack = RackId(entry.index() as u32);
+        entry.or_default().push(id);
+        let kind = self.kinds.iter().rposition(|known| known.is_like(spec)).unwrap_or_else(|| {
+            self.kinds.push(spec.clone());
+            self.kinds.len() - 1
+        });
+        (rack, kind as u32)
+    }
+
     /// Takes a host's new hardware into account.
     pub(super) fn refit(&mut self, id: HostId, spec: Arc<HostSpec>, wake_preference: f64) {
         let (state, overcommit) = (self.host(id).state, self.limits.memory_overcommit);
         self.update(id, |host| host.state = HostState::Unreachable);
         self.wake_preference[id.index()] = OrderedFloat(wake_preference);
+        self.racks[self.hosts[id.index()].rack.0 as usize].retain(|&other| other != id);
+        let filed = self.file(id, &spec);
         self.update(id, |host| {
+            (host.rack, host.kind) = filed;
             (host.capacity, host.spec, host.state) = (Capacity::new(&spec, overcommit), spec, state)
         });
     }

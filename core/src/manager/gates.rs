@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Host, Manager};
 use crate::message::Purpose;
-use crate::{Duty, HostId, Mode, OpId, Time, VmId};
+use crate::{Class, Duty, HostId, Mode, OpId, Time, VmId};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -47,6 +47,8 @@ pub enum Stays {
     Anchor(String),
     #[error("it is pinned; see `ebb unpin`")]
     Pinned,
+    #[error("it is IntenseHPC, and keeps its dedicated host until it ends")]
+    Dedicated,
     #[error("its recent migrations failed")]
     KeepsFailing,
     #[error("two hosts run a VM of this name")]
@@ -138,8 +140,12 @@ impl Manager {
 
     /// Why this VM cannot leave its host, whatever the purpose.
     pub(super) fn why_anchored(&self, vm: VmId) -> Option<Stays> {
-        match self.vms.get(&vm)?.vm.anchor() {
+        let known = &self.vms.get(&vm)?.vm;
+        match known.anchor() {
             Some(anchor) => Some(Stays::Anchor(anchor.into())),
+            None if self.admission.is_some() && known.class() == Class::Intense => {
+                Some(Stays::Dedicated)
+            }
             None if self.pins.contains(&vm) => Some(Stays::Pinned),
             None if self.restraints.pinned.contains(&vm) => Some(Stays::KeepsFailing),
             None => self.duplicates.iter().any(|&(copy, _)| copy == vm).then_some(Stays::Duplicate),
@@ -168,6 +174,7 @@ impl Manager {
             Some(Awake::Anchored(guest.vm.name.clone(), self.why_anchored(guest.id())?))
         };
         let may_have_anchors = host.spec.real.is_some()
+            || host.roster.held().mix.intense > 0
             || !self.restraints.pinned.is_empty()
             || !self.duplicates.is_empty();
         match self.unsafe_to_power_off(host) {

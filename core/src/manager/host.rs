@@ -2,8 +2,8 @@ use std::sync::Arc;
 
 use super::Table;
 use crate::{
-    Capacity, Condition, Duty, Guest, HostId, HostSpec, Load, Marks, Mib, OpId, Refusal, Roster,
-    Time, Utilisation, Vm, VmId, Watts, rules,
+    Admission, Capacity, Condition, Duty, Guest, Held, HostId, HostSpec, Load, Marks, Mhz, OpId,
+    RackId, Refusal, Roster, Time, Utilisation, Vm, VmId, Watts, rules,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -24,6 +24,9 @@ pub struct Host {
     pub id: HostId,
     pub spec: Arc<HostSpec>,
     pub capacity: Capacity,
+    pub rack: RackId,
+    /// The same for all hosts of one model; see [`HostSpec::is_like`].
+    pub kind: u32,
     pub state: HostState,
     /// When it entered this state.
     pub since: Time,
@@ -44,6 +47,8 @@ pub struct Host {
     pub(super) shunned_by: Vec<VmId>,
     /// For each VM of the cluster, those that it must not share a host with.
     pub(super) apart: Arc<Table<VmId, Vec<VmId>>>,
+    /// `None` while admission is off.
+    pub(super) admission: Option<Arc<Admission>>,
     /// It missed a deadline, and is left out of rounds until it next speaks.
     pub(super) silent: bool,
     /// Its request to consolidate is being heard, so it must be given nothing.
@@ -101,17 +106,20 @@ impl Host {
 
     /// Every hard rule between this host and this VM. Each route to a host passes through here.
     pub fn fit(&self, vm: &Vm) -> Result<(), Refusal> {
-        self.fit_beside(self.roster.held_memory(), vm)
+        self.fit_beside(self.roster.held(), vm)
     }
 
-    /// The same, if `held` RAM were spoken for.
+    /// The same, if `held` were spoken for.
     #[inline]
-    pub fn fit_beside(&self, held: Mib, vm: &Vm) -> Result<(), Refusal> {
+    pub fn fit_beside(&self, held: Held, vm: &Vm) -> Result<(), Refusal> {
         if !self.is_available() {
             return Err(Refusal::NoHost);
         }
         rules::suits(&self.spec, vm)?;
-        self.capacity.fit(held, vm)?;
+        self.capacity.fit(held.memory, vm)?;
+        if vm.label.is_some() || held.mix != Default::default() {
+            self.admitted(held, self.roster.vms(), vm)?;
+        }
         if self
             .apart
             .get(&vm.id)
@@ -120,6 +128,66 @@ impl Host {
             return Err(Refusal::Apart);
         }
         if self.shunned_by.contains(&vm.id) { Err(Refusal::FailedThere) } else { Ok(()) }
+    }
+
+    /// The part of [`Host::fit_beside`] that rests on a VM's RAM, class and score alone.
+    pub fn could_hold(&self, held: Held, guest: &Guest) -> bool {
+        let after = held + Held::of(guest);
+        self.capacity.holds(after.memory)
+            && self.admission.as_ref().is_none_or(|admission| admission.allows(after.mix))
+    }
+
+    fn admitted<'a>(
+        &self,
+        held: Held,
+        neighbours: impl Iterator<Item = &'a Vm>,
+        vm: &Vm,
+    ) -> Result<u32, Refusal> {
+        self.admission
+            .as_ref()
+            .map_or(Ok(u32::MAX), |admission| admission.seats(held.mix, neighbours, vm))
+    }
+
+    /// How many VMs like this one the hard rules allow, and have their full size of CPU beside `busy`.
+    #[inline]
+    pub fn seats(&self, vm: &Vm, busy: Mhz) -> u32 {
+        let held = self.roster.held();
+        let by_size = self.capacity.seats(held.memory, busy, vm);
+        if by_size == 0 || self.fit(vm).is_err() {
+            return 0;
+        }
+        let most = if self.apart.contains_key(&vm.id) { 1 } else { by_size };
+        most.min(self.admitted(held, self.roster.vms(), vm).unwrap_or(0))
+    }
+
+    /// The same, beside what its VMs now demand.
+    pub fn free_seats(&self, vm: &Vm) -> u32 {
+        self.seats(vm, self.roster.load().demand.cpu)
+    }
+
+    /// The same, once every job here has ended.
+    pub(super) fn eventual_seats(&self, vm: &Vm) -> u32 {
+        if self.state == HostState::Unreachable
+            || !self.takes_vms()
+            || self.shunned_by.contains(&vm.id)
+            || rules::suits(&self.spec, vm).is_err()
+        {
+            return 0;
+        }
+        let lasting = self
+            .roster
+            .entries()
+            .iter()
+            .map(|entry| &entry.guest)
+            .filter(|guest| guest.vm.job().is_none());
+        let held: Held = lasting.clone().map(Held::of).sum();
+        let busy =
+            lasting.clone().map(|guest| guest.vm.cpu).sum::<Mhz>() + self.roster.overhead().cpu;
+        let admitted = self.admitted(held, lasting.map(|guest| &*guest.vm), vm).unwrap_or(0);
+        self.capacity
+            .seats(held.memory, busy, vm)
+            .min(admitted)
+            .min(if self.apart.contains_key(&vm.id) { 1 } else { u32::MAX })
     }
 
     /// The hard rules hold, and no resource goes past capacity unless the VM would be alone.

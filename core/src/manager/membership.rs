@@ -30,6 +30,8 @@ impl Manager {
             (host.guarded, host.apart) =
                 (spec.real.is_some() || self.rules.guard_simulated, self.apart.clone());
             host.roster.restrain(self.restraints.clone());
+            (host.roster.dedicates, host.admission) =
+                (self.admission.is_some(), self.admission.clone());
         });
         id
     }
@@ -83,10 +85,7 @@ impl Manager {
         if let Some(advice) = self.advice {
             self.send(host, ToAgent::Advice(Box::new(advice)));
         }
-        let has_moves =
-            !self.cluster.host(host).roster.is_empty() || self.cluster.host(host).migrations > 0;
-        let pending =
-            if has_moves { self.moves_where(|step| step.involves(host)) } else { Vec::new() };
+        let pending = self.moves_of(host);
         self.reconcile_guests(host, snapshot.guests);
         for op in pending {
             match self.moves.get(&op).map(|step| step.stage) {
@@ -97,7 +96,7 @@ impl Manager {
         }
         self.reconcile_expected(host, snapshot.expected);
         self.unblock(host);
-        if !self.waiting.is_empty() {
+        if self.has_waiting() {
             self.room_appeared(host);
         }
     }
@@ -143,6 +142,7 @@ impl Manager {
         let record = self.vms.entry(vm.id).or_insert_with(|| VmRecord::new(vm.clone(), None));
         if record.host.is_none() && record.op.is_none() {
             (record.host, record.vm) = (Some(host), vm.clone());
+            self.leave_job(&vm);
             self.record(Record::Found { vm, host });
         } else {
             self.duplicates.push((vm.id, host));

@@ -2,8 +2,11 @@
 
 mod cluster;
 mod consolidations;
+mod gangs;
 mod gates;
 mod host;
+mod interference;
+mod jobs;
 mod membership;
 mod moves;
 mod orders;
@@ -25,10 +28,13 @@ use rustc_hash::FxBuildHasher;
 use crate::message::{Advice, Expected, Purpose, Step, Terms, ToAgent, ToManager};
 use crate::policy::{ManagerPolicy, Policy};
 use crate::random::{self, Stream};
-use crate::{Affinity, Epoch, HostId, Limits, OpId, Refusal, Restraints, Rules, Time, Vm, VmId};
+use crate::{
+    Admission, Affinity, Epoch, HostId, Limits, OpId, Refusal, Restraints, Rules, Time, Vm, VmId,
+};
 pub use cluster::Cluster;
 pub use gates::{Awake, Halt, Stays};
 pub use host::{Host, HostState};
+pub use jobs::Member;
 pub use orders::{Order, OrderError};
 pub use recommendations::{Action, Recommendation};
 pub use restore::{Stored, StoredHost, StoredVm};
@@ -41,6 +47,8 @@ pub struct Config {
     pub epoch: Epoch,
     pub seed: u64,
     pub limits: Limits,
+    /// Whether classes and cache scores are hard rules.
+    pub admission: bool,
     /// The agents' sample period. The cluster is reviewed just after each multiple of it.
     pub review_period: Duration,
     /// How long an agent may take to answer. A review waits this long for the reports.
@@ -72,6 +80,15 @@ pub enum Effect {
 /// Something that the manager decided or learned.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
+    /// Room is held for it there, while the hosts of the rest of its gang are made ready.
+    Reserved {
+        vm: Arc<Vm>,
+        host: HostId,
+    },
+    /// It is to stop and queue again, with the rest of its job.
+    Recalled {
+        vm: Arc<Vm>,
+    },
     Starting {
         vm: Arc<Vm>,
         host: HostId,
@@ -150,6 +167,9 @@ pub struct Manager {
     pins: BTreeSet<VmId>,
     restraints: Arc<Restraints>,
     apart: Arc<Table<VmId, Vec<VmId>>>,
+    admission: Option<Arc<Admission>>,
+    interference: interference::Interference,
+    jobs: jobs::Jobs,
     setbacks: Vec<restraints::Setback>,
     recommendations: Table<HostId, Recommendation>,
     last_recommendation: u64,
@@ -172,6 +192,8 @@ pub struct Manager {
     advice: Option<Advice>,
     beyond_fleet: bool,
     rounds: Table<OpId, rounds::Round>,
+    /// While invitations are being sent: the rounds that are next.
+    inviting: Option<Vec<rounds::Round>>,
     moves: Table<OpId, moves::Move>,
     /// Moves that may begin as soon as the limits allow, most urgent first.
     ready: VecDeque<OpId>,
@@ -202,6 +224,9 @@ impl Manager {
             pins: BTreeSet::new(),
             restraints: Arc::default(),
             apart: Arc::new(apart),
+            admission: config.admission.then(|| Arc::new(Admission::new(config.limits.cache))),
+            interference: Default::default(),
+            jobs: Default::default(),
             setbacks: Vec::new(),
             recommendations: Table::default(),
             last_recommendation: 0,
@@ -219,6 +244,7 @@ impl Manager {
             advice: None,
             beyond_fleet: false,
             rounds: Table::default(),
+            inviting: None,
             moves: Table::default(),
             ready: VecDeque::new(),
             migrations: 0,
@@ -241,7 +267,8 @@ impl Manager {
     /// What to tell each agent as it connects.
     pub fn terms(&self) -> Terms {
         let Limits { memory_overcommit, vm_rest, .. } = self.config.limits;
-        Terms { seed: self.config.seed, memory_overcommit, vm_rest, explain: self.config.explain }
+        let Config { seed, admission, explain, .. } = self.config;
+        Terms { seed, memory_overcommit, vm_rest, admission, explain }
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -327,9 +354,11 @@ impl Manager {
         self.chase_moves();
         self.review_hosts();
         self.review_setbacks();
+        self.review_admission();
         self.expire_recommendations();
         self.retry_waiting();
         self.open_rounds();
+        self.open_jobs();
         let plan = self.policy.review(&self.cluster, &mut self.stream);
         self.carry_out(plan);
         self.balance_power();
@@ -342,6 +371,7 @@ impl Manager {
     /// Begins whatever the last input has made possible.
     fn advance(&mut self) {
         self.open_rounds();
+        self.open_jobs();
         self.begin_moves();
     }
 

@@ -25,6 +25,12 @@ pub(super) enum Stage {
     Held,
     /// Waits for the limits, or for its target to boot.
     Queued,
+    /// Of a gang: its target is up, and waits for the others.
+    Mustered,
+    /// Of a gang: its target has been asked whether it holds the room.
+    Called,
+    /// Of a gang: it does.
+    Answered,
     Preparing,
     Transferring,
     Settling,
@@ -49,7 +55,8 @@ impl Move {
 impl Manager {
     /// The host and latest figures of a VM, if it may be moved for this purpose.
     pub(super) fn movable(&self, vm: VmId, purpose: Purpose) -> Option<(HostId, &Guest)> {
-        let record = self.vms.get(&vm).filter(|record| record.op.is_none() && !record.stopping)?;
+        let record =
+            self.vms.get(&vm).filter(|record| record.op.is_none() && !record.must_stop())?;
         let host = self.cluster.host(record.host.filter(|_| self.why_anchored(vm).is_none())?);
         let entry = host.roster.get(vm).filter(|_| host.state == HostState::Awake)?;
         (purpose == Purpose::Relief || entry.rests_until <= self.cluster.now)
@@ -70,7 +77,7 @@ impl Manager {
         let record = self.vms.get(&guest.id())?;
         let free = record.host == source
             && record.op.is_none()
-            && !record.stopping
+            && !record.must_stop()
             && record.vm == guest.vm;
         if !free
             || wakes_in_vain
@@ -99,10 +106,14 @@ impl Manager {
 
     pub(super) fn announce(&mut self, op: OpId) {
         if self.invites {
-            let Move { guest, target, purpose, .. } = &self.moves[&op];
-            let offer = Offer::new(guest.clone(), *purpose);
-            self.send(*target, ToAgent::Reserve { op, offer, forced: true });
+            self.demand_room(op);
         }
+    }
+
+    pub(super) fn demand_room(&mut self, op: OpId) {
+        let Move { guest, target, purpose, .. } = &self.moves[&op];
+        let offer = Offer::new(guest.clone(), *purpose);
+        self.send(*target, ToAgent::Reserve { op, offer, forced: true });
     }
 
     pub(super) fn book(&mut self, op: OpId, step: Move) {
@@ -129,6 +140,7 @@ impl Manager {
             Some(source) => self.cluster.update(source, |host| {
                 host.roster.change_role(vm.id, Role::Resident, Role::Leaving)
             }),
+            None if vm.is_in_gang() => self.record(Record::Reserved { vm, host: target }),
             None => self.record(Record::Starting { vm, host: target }),
         }
         if source.is_some() {
@@ -205,6 +217,9 @@ impl Manager {
         let Move { guest, source, target, .. } = &self.moves[&op];
         let (guest, target) = (guest.clone(), *target);
         let Some(source) = *source else {
+            if guest.vm.is_in_gang() {
+                return self.muster(op, guest.vm.job_id());
+            }
             self.enter(op, Stage::Starting);
             return self.ask(op);
         };
@@ -285,7 +300,8 @@ impl Manager {
             self.duplicates.push((vm.id, other));
             self.record(Record::Duplicate { vm: vm.clone(), host: other });
         }
-        self.vms[&vm.id].definition = None;
+        // A job may be recalled, and started again.
+        self.vms[&vm.id].definition.take_if(|_| vm.job().is_none());
         self.pursue_stop(vm.id);
         self.record(if source.is_some() {
             Record::Migrated { vm, to: target }
@@ -300,8 +316,8 @@ impl Manager {
         let Move { guest, source, target, .. } = &self.moves[&op];
         let (guest, is_new, to) = (guest.clone(), source.is_none(), *target);
         self.withdraw(op);
-        if !self.vms[&guest.id()].stopping {
-            self.remember_setback(guest.id(), to);
+        if !self.vms[&guest.id()].must_stop() {
+            self.remember_setback(if is_new { self.spokesman(&guest.vm) } else { guest.id() }, to);
         }
         if is_new {
             self.wait(&guest);
@@ -344,10 +360,14 @@ impl Manager {
     pub(super) fn chase_moves(&mut self) {
         let now = self.cluster.now;
         for op in self.moves_where(|step| step.since + CHASE_AFTER <= now) {
-            if self.moves[&op].stage == Stage::Preparing {
-                _ = self.cancel(op)
-            } else {
-                self.ask(op)
+            match self.moves.get(&op).map(|step| (step.stage, step.target)) {
+                Some((Stage::Preparing, _)) => _ = self.cancel(op),
+                Some((Stage::Called, target)) => {
+                    self.cluster.bookkeeping(target).silent = true;
+                    self.cancel(op);
+                }
+                Some(_) => self.ask(op),
+                None => {}
             }
         }
     }
@@ -360,7 +380,18 @@ impl Manager {
         self.moves.iter().filter(|(_, step)| wanted(step)).map(|(&op, _)| op).collect()
     }
 
-    fn enter(&mut self, op: OpId, stage: Stage) -> &Move {
+    /// The moves into and out of a host.
+    pub(super) fn moves_of(&self, id: HostId) -> Vec<OpId> {
+        let host = self.cluster.host(id);
+        // The source of a migration that is being settled no longer lists the VM.
+        if host.migrations > 0 {
+            return self.moves_where(|step| step.involves(id));
+        }
+        let ops = host.roster.vms().filter_map(|vm| self.vms.get(&vm.id)?.op);
+        ops.filter(|op| self.moves[op].involves(id)).collect()
+    }
+
+    pub(super) fn enter(&mut self, op: OpId, stage: Stage) -> &Move {
         let step = &mut self.moves[&op];
         (step.stage, step.since) = (stage, self.cluster.now);
         step

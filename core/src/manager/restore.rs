@@ -3,11 +3,15 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
+use super::Table;
+use super::jobs::JobStage;
 use super::moves::{Move, Stage};
 use super::vms::VmRecord;
 use super::{Host, HostState, Manager};
 use crate::message::Purpose;
-use crate::{Guest, HostId, HostSpec, Marks, Time, Vm, VmId};
+use crate::{Guest, HostId, HostSpec, Marks, NameId, Refusal, Time, Vm, VmId};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stored {
@@ -36,6 +40,7 @@ pub struct StoredVm {
     pub host: Option<Arc<str>>,
     pub running: bool,
     pub stopping: bool,
+    pub recalled: bool,
 }
 
 impl Manager {
@@ -49,8 +54,10 @@ impl Manager {
     }
 
     pub fn stored_vm(&self, vm: VmId) -> Option<StoredVm> {
-        let VmRecord { vm, definition, host, op, stopping, .. } = self.vms.get(&vm)?;
-        let step = op.map(|op| &self.moves[&op]);
+        let VmRecord { vm, definition, host, op, stopping, recalled, .. } = self.vms.get(&vm)?;
+        // A gang's places count only once it has been told to start.
+        let step =
+            op.map(|op| &self.moves[&op]).filter(|step| step.has_begun() || !vm.is_in_gang());
         let running = host.is_some() || step.is_some_and(|step| step.source.is_some());
         let host = host
             .or(step.map(|step| step.target))
@@ -61,6 +68,7 @@ impl Manager {
             host,
             running,
             stopping: *stopping,
+            recalled: *recalled,
         })
     }
 
@@ -70,7 +78,14 @@ impl Manager {
             paused: self.paused,
             pins: self.pins.clone(),
             hosts: self.cluster.hosts().iter().map(|host| self.stored_host(host.id)).collect(),
-            vms: self.vms.keys().filter_map(|&vm| self.stored_vm(vm)).collect(),
+            vms: self
+                .vms
+                .keys()
+                .sorted_by_key(|vm| {
+                    self.jobs.owners.get(*vm).map(|job| self.jobs.records[job].rank)
+                })
+                .filter_map(|&vm| self.stored_vm(vm))
+                .collect(),
             migrations: self.granted.iter().copied().collect(),
         }
     }
@@ -88,9 +103,11 @@ impl Manager {
                 if told_to_sleep { HostState::PoweringOff } else { HostState::Unreachable },
             );
         }
-        for StoredVm { vm, definition, host, running, stopping } in stored.vms {
+        let mut jobs: Table<NameId, Vec<(VmId, bool)>> = Table::default();
+        for StoredVm { vm, definition, host, running, stopping, recalled } in stored.vms {
             let (guest, host) = (Guest::new(vm.clone()), host.and_then(|name| self.find(&name)));
             self.vms.insert(vm.id, VmRecord { definition, stopping, ..VmRecord::new(vm, None) });
+            let (id, job) = (guest.id(), guest.vm.job().map(|job| job.name.id()));
             match host {
                 Some(host) if running => self.adopt(host, guest),
                 // It may have started there, so it can be tried nowhere else until that host says.
@@ -109,11 +126,28 @@ impl Manager {
                     );
                 }
                 _ if stopping => self.forget(guest.id()),
+                _ if job.is_some() => self.note_refusal(id, Refusal::Queue),
                 _ => self.wait(&guest),
             }
+            if let Some(job) = job.filter(|_| self.vms.contains_key(&id)) {
+                jobs.entry(job).or_default().push((id, recalled));
+            }
         }
+        jobs.into_iter().for_each(|(job, members)| self.restore_job(job, &members));
         // None of this is news.
         self.effects.clear();
         self.update_restraints();
+    }
+
+    /// Each member comes with whether it was being recalled.
+    fn restore_job(&mut self, job: NameId, members: &[(VmId, bool)]) {
+        let is_placed =
+            |(vm, _): &&(VmId, bool)| self.vms[vm].host.is_some() || self.vms[vm].op.is_some();
+        let placed = members.iter().filter(is_placed).count();
+        let stage = if placed == 0 { JobStage::Queued } else { JobStage::Started };
+        self.jobs.insert(job, members.iter().map(|&(vm, _)| vm).collect(), stage);
+        if placed < members.len() || members.iter().any(|&(_, recalled)| recalled) {
+            self.recall(job);
+        }
     }
 }

@@ -2,7 +2,7 @@
 //! them one after another, and commits all or none.
 
 use ordered_float::OrderedFloat;
-use rand::seq::{SliceRandom, index};
+use rand::seq::{IteratorRandom, SliceRandom, index};
 
 use super::{Effect, Host, HostState, Manager};
 use crate::message::{Bid, Offer, Purpose, Request, ToAgent};
@@ -39,7 +39,7 @@ enum Phase {
 }
 
 impl Round {
-    fn new(source: Option<HostId>, offer: Offer, rest: Vec<Guest>, held: Vec<OpId>) -> Self {
+    pub fn new(source: Option<HostId>, offer: Offer, rest: Vec<Guest>, held: Vec<OpId>) -> Self {
         let (invited, answered, bids) = Default::default();
         let (phase, deadline) = (Phase::Bidding, Time::ZERO);
         Self {
@@ -127,8 +127,21 @@ impl Manager {
         self.invite(Round::new(Some(from), offer, rest, Vec::new()));
     }
 
+    /// A loop and not a recursion, since each VM of a large gang may be placed with no reply awaited.
+    pub(super) fn invite(&mut self, round: Round) {
+        if let Some(next) = &mut self.inviting {
+            return next.push(round);
+        }
+        self.inviting = Some(Vec::new());
+        self.send_wave(round);
+        while let Some(round) = self.inviting.as_mut().and_then(Vec::pop) {
+            self.send_wave(round);
+        }
+        self.inviting = None;
+    }
+
     /// Sends the round's first or second wave of invitations.
-    fn invite(&mut self, mut round: Round) {
+    fn send_wave(&mut self, mut round: Round) {
         if let Some(host) = self.required_host(round.offer.guest.id(), round.source) {
             return self.settle_for(round, Some(host));
         }
@@ -143,7 +156,17 @@ impl Manager {
         let awake = self.cluster.awake().len();
         let fresh =
             |host: &&Host| round.may_invite(host) && before.binary_search(&host.id).is_err();
-        round.invited = if awake <= wanted {
+        let rack = round
+            .source
+            .filter(|_| self.policy.keeps_in_rack(&round.offer.guest.vm))
+            .map(|source| self.cluster.host(source).rack);
+        round.invited = if let Some(rack) = rack {
+            let awake = self.cluster.rack(rack).filter(|host| host.state == HostState::Awake);
+            awake
+                .filter(fresh)
+                .map(|host| host.id)
+                .sample(&mut self.stream, wanted.min(self.cluster.rack(rack).len()))
+        } else if awake <= wanted {
             self.cluster.awake().filter(fresh).map(|host| host.id).collect()
         } else {
             let sample = index::sample(&mut self.stream, awake, wanted).into_iter();
@@ -227,7 +250,7 @@ impl Manager {
     }
 
     pub(super) fn reserved(&mut self, op: OpId, ok: bool) {
-        let Some(mut round) = self.take_round(op) else { return };
+        let Some(mut round) = self.take_round(op) else { return self.answer_call(op, ok) };
         if let (true, Phase::Reserving(_, cost)) = (ok, round.phase) {
             round.offer.budget = round.offer.budget.map(|budget| budget - cost);
             self.placed_one(round, op);
@@ -275,6 +298,9 @@ impl Manager {
                 .end(placed)
                 .into_iter()
                 .for_each(|host| self.cluster.bookkeeping(host).consolidating = false);
+        }
+        if let (None, Some(job)) = (round.source, round.offer.guest.vm.job()) {
+            return self.end_job_round(job.name.id(), &round.held, placed);
         }
         let whole = placed && self.permit(&round.held, false);
         if let Some(source) = round.source {

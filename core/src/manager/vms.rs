@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::moves::Move;
 use super::{Manager, OrderError, Record};
 use crate::message::ToAgent;
-use crate::{Guest, HostId, Mode, OpId, Refusal, Time, Vm, VmId};
+use crate::{Guest, HostId, Mode, Name, OpId, Refusal, Time, Vm, VmId};
 
 /// Gathers a burst of departures into one retry.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -22,13 +22,28 @@ pub(super) struct VmRecord {
     pub refusal: Option<Refusal>,
     /// Its owner has asked for it to stop.
     pub stopping: bool,
+    /// It is to stop, and queue again with its job.
+    pub recalled: bool,
     /// Whether `arrivals` or `waiting` holds it.
     pub queued: bool,
 }
 
 impl VmRecord {
     pub fn new(vm: Arc<Vm>, host: Option<HostId>) -> Self {
-        Self { vm, definition: None, host, op: None, refusal: None, stopping: false, queued: false }
+        Self {
+            vm,
+            definition: None,
+            host,
+            op: None,
+            refusal: None,
+            stopping: false,
+            recalled: false,
+            queued: false,
+        }
+    }
+
+    pub fn must_stop(&self) -> bool {
+        self.stopping || self.recalled
     }
 }
 
@@ -47,10 +62,14 @@ pub enum VmState {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PlaceError {
-    #[error("a VM named `{0}` exists already, with another size")]
+    #[error("a VM named `{0}` exists already, with another size or label")]
     NameTaken(Arc<str>),
     #[error("the VM `{0}` is still stopping")]
     Stopping(Arc<str>),
+    #[error("a job named `{0}` exists already, with other VMs")]
+    JobTaken(Name),
+    #[error("a job's VMs must have one size and label, and a name each, and be as many as it says")]
+    Unlike,
     #[error("{}", OrderError::Observing)]
     Observing,
 }
@@ -64,19 +83,11 @@ impl Manager {
         definition: Option<Arc<str>>,
     ) -> Result<(), PlaceError> {
         self.cluster.now = now;
-        if self.only_observes(&vm) {
-            return Err(PlaceError::Observing);
+        if vm.job().is_some() {
+            return self.submit(now, vec![(vm, definition)]);
         }
-        match self.vms.get(&vm.id) {
-            Some(known) if known.stopping => {
-                return Err(PlaceError::Stopping(known.vm.name.clone()));
-            }
-            // A real VM's size is its host's to say, once it runs.
-            Some(known) if known.vm != vm && (known.vm.real.is_none() || vm.real.is_none()) => {
-                return Err(PlaceError::NameTaken(known.vm.name.clone()));
-            }
-            Some(_) => return Ok(()),
-            None => {}
+        if self.is_known(&vm)? {
+            return Ok(());
         }
         // Those that have waited go first.
         if self.retry_at.is_some() {
@@ -88,24 +99,53 @@ impl Manager {
         Ok(())
     }
 
-    /// Stops a VM at its owner's wish, wherever it is.
+    /// Whether this VM has been asked for before.
+    pub(super) fn is_known(&self, vm: &Arc<Vm>) -> Result<bool, PlaceError> {
+        match self.vms.get(&vm.id) {
+            _ if self.only_observes(vm) => Err(PlaceError::Observing),
+            Some(known) if known.stopping => Err(PlaceError::Stopping(known.vm.name.clone())),
+            // A real VM's size is its host's to say, once it runs.
+            Some(known) if known.vm != *vm && (known.vm.real.is_none() || vm.real.is_none()) => {
+                Err(PlaceError::NameTaken(known.vm.name.clone()))
+            }
+            known => Ok(known.is_some()),
+        }
+    }
+
+    /// Stops a VM at its owner's wish, wherever it is. A job that has not started goes whole.
     pub fn remove(&mut self, now: Time, vm: VmId) -> Result<(), OrderError> {
         self.cluster.now = now;
         let known = self.vms.get(&vm).ok_or(OrderError::NoSuchVm)?.vm.clone();
         if self.only_observes(&known) {
             return Err(OrderError::Observing);
         }
-        self.vms[&vm].stopping = true;
-        self.record(Record::Stopping { vm: known });
-        if let Some(op) = self.vms[&vm].op {
-            self.cancel(op);
+        match self.unstarted_job(&known) {
+            Some(members) => self.stop_all(&members),
+            None => self.stop_all(&[vm]),
         }
-        self.pursue_stop(vm);
         self.advance();
         Ok(())
     }
 
-    fn only_observes(&self, vm: &Vm) -> bool {
+    pub(super) fn stop_all(&mut self, vms: &[VmId]) {
+        for vm in vms {
+            let Some(record) = self.vms.get_mut(vm) else { continue };
+            record.stopping = true;
+            self.effects
+                .push_back(super::Effect::Record(Record::Stopping { vm: record.vm.clone() }));
+        }
+        vms.iter().for_each(|&vm| self.halt_vm(vm));
+    }
+
+    /// Drops the move of a VM that must stop, and takes the next step.
+    pub(super) fn halt_vm(&mut self, vm: VmId) {
+        if let Some(op) = self.vms.get(&vm).and_then(|record| record.op) {
+            self.cancel(op);
+        }
+        self.pursue_stop(vm);
+    }
+
+    pub(super) fn only_observes(&self, vm: &Vm) -> bool {
         self.rules.mode == Mode::Observe && (vm.real.is_some() || self.rules.guard_simulated)
     }
 
@@ -133,7 +173,7 @@ impl Manager {
         match self
             .vms
             .get(&vm)
-            .filter(|record| record.stopping)
+            .filter(|record| record.must_stop())
             .map(|record| (record.host, record.op))
         {
             Some((Some(host), _)) if self.mode_for(host) == Mode::Observe => {}
@@ -175,7 +215,11 @@ impl Manager {
             self.record(Record::Found { vm: self.vms[&vm].vm.clone(), host });
             return self.pursue_stop(vm);
         }
+        if self.vms.get(&vm).is_some_and(|record| record.recalled) && self.rejoin_job(vm) {
+            return;
+        }
         let Some(record) = self.vms.swap_remove(&vm) else { return };
+        self.leave_job(&record.vm);
         if record.queued {
             self.arrivals.retain(|&queued| queued != vm);
             self.waiting.retain(|&queued| queued != vm);
@@ -185,33 +229,49 @@ impl Manager {
 
     /// Puts a new VM that found no host in the queue, and says why.
     pub(super) fn wait(&mut self, guest: &Guest) {
-        let unplaced = |record: &&mut VmRecord| {
-            record.host.is_none() && record.op.is_none() && !record.stopping
-        };
-        let Some(record) = self.vms.get_mut(&guest.id()).filter(unplaced) else { return };
-        let verdicts = self
-            .cluster
-            .hosts()
-            .iter()
-            .map(|host| host.fit(&guest.vm).err().unwrap_or(Refusal::Load));
-        let reason = verdicts.max().unwrap_or(Refusal::NoHost);
-        record.queued = true;
+        let unplaced =
+            |record: &VmRecord| record.host.is_none() && record.op.is_none() && !record.must_stop();
+        if !self.vms.get(&guest.id()).is_some_and(unplaced) {
+            return;
+        }
+        if self.jobs.holds(&guest.vm) {
+            return self.recall(guest.vm.job_id());
+        }
+        self.vms[&guest.id()].queued = true;
         self.waiting.push_back(guest.id());
+        self.note_refusal(guest.id(), self.nearest_miss(&guest.vm));
+    }
+
+    /// The refusal of the host that came closest to taking this VM.
+    pub(super) fn nearest_miss(&self, vm: &Vm) -> Refusal {
+        let verdicts =
+            self.cluster.hosts().iter().map(|host| host.fit(vm).err().unwrap_or(Refusal::Load));
+        verdicts.max().unwrap_or(Refusal::NoHost)
+    }
+
+    pub(super) fn note_refusal(&mut self, vm: VmId, reason: Refusal) {
+        let record = &mut self.vms[&vm];
         if record.refusal.replace(reason) != Some(reason) {
-            self.record(Record::Waiting { vm: guest.vm.clone(), reason });
+            let vm = record.vm.clone();
+            self.record(Record::Waiting { vm, reason });
         }
     }
 
+    pub(super) fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty() || self.jobs.has_waiting()
+    }
+
     pub(super) fn room_appeared(&mut self, host: HostId) {
-        if self.waiting.is_empty() {
-            self.consider_sleep(host);
-        } else {
-            self.retry_at.get_or_insert(self.cluster.now + RETRY_DELAY);
-        }
+        if self.has_waiting() { self.retry_soon() } else { self.consider_sleep(host) }
+    }
+
+    pub(super) fn retry_soon(&mut self) {
+        self.retry_at.get_or_insert(self.cluster.now + RETRY_DELAY);
     }
 
     pub(super) fn retry_waiting(&mut self) {
         self.retry_at = None;
+        self.jobs.unblock();
         while let Some(vm) = self.waiting.pop_back() {
             self.arrivals.push_front(vm);
         }

@@ -56,6 +56,7 @@ pub(super) const DEFINITION: Definition = Definition {
         },
     ],
     limited: false,
+    admission: true,
     build: |params| {
         let policy = EcoCloud::new(params)?;
         Ok(Policy { manager: Box::new(policy), agent: Some(Arc::new(policy)) })

@@ -4,10 +4,12 @@
 //! hard rule or a limit: the state machines check what they propose.
 
 pub mod central;
+mod eamdobp;
 mod ebb;
 pub mod ecocloud;
 mod none;
 mod registry;
+mod seating;
 mod spec;
 
 use std::sync::Arc;
@@ -16,7 +18,7 @@ use std::time::Duration;
 use crate::manager::{Cluster, Host};
 use crate::message::{Advice, Bid, Offer, Purpose, Request};
 use crate::random::Stream;
-use crate::{Capacity, Guest, HostId, HostSpec, Load, Roster, Time, Utilisation, VmId};
+use crate::{Capacity, Guest, HostId, HostSpec, Load, Roster, Time, Utilisation, Vm, VmId};
 pub use registry::{Choice, Definition, Registry};
 pub use spec::{Parameter, Params, PolicyError, parse_number};
 
@@ -123,6 +125,22 @@ pub trait ManagerPolicy: Send {
         let fits = |host: &&Host| host.has_room_for(&offer.guest);
         let mut unused = cluster.booting().chain(cluster.empty()).chain(cluster.sleeping());
         unused.find(fits).or_else(|| cluster.awake().find(fits)).map(|host| host.id)
+    }
+
+    /// Chooses a host for each of `count` like VMs at once. With fewer, the job waits. With `None`,
+    /// they are placed one after another, as any new VM is.
+    fn place_gang(
+        &mut self,
+        _cluster: &Cluster,
+        _offer: &Offer,
+        _count: usize,
+    ) -> Option<Vec<HostId>> {
+        None
+    }
+
+    /// Whether only hosts of its own rack are invited when this VM moves.
+    fn keeps_in_rack(&self, _vm: &Vm) -> bool {
+        false
     }
 
     /// [`Cluster::sleeping`] lists hosts by this, greatest first.

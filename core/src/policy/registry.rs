@@ -2,7 +2,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::{Parameter, Params, Policy, PolicyError, central, ebb, ecocloud, none};
+use super::{Parameter, Params, Policy, PolicyError, central, eamdobp, ebb, ecocloud, none};
 
 /// A policy that can be asked for by name.
 #[derive(Clone, Copy, Debug, serde::Serialize)]
@@ -12,10 +12,15 @@ pub struct Definition {
     pub parameters: &'static [Parameter],
     /// Whether the limits bind it on simulated hosts by default. Published policies run without.
     pub limited: bool,
+    /// Whether classes and cache scores are hard rules, unless a spec says `admission=on` or `off`.
+    pub admission: bool,
     /// Called once for each run, and must give the same answer each time.
     #[serde(skip)]
     pub build: fn(&Params) -> Result<Policy, PolicyError>,
 }
+
+/// The key that every policy takes.
+const ADMISSION: Parameter = Parameter { key: "admission", default: "", about: "" };
 
 /// The policies that a program knows. The default holds the built-in ones.
 #[derive(Clone, Debug)]
@@ -28,7 +33,7 @@ impl Default for Registry {
             [ebb::DEFINITION, ecocloud::DEFINITION]
                 .into_iter()
                 .chain(central)
-                .chain([none::DEFINITION])
+                .chain([eamdobp::DEFINITION, none::DEFINITION])
                 .collect(),
         )
     }
@@ -59,9 +64,22 @@ impl Registry {
             name: name.into(),
             known: self.0.iter().map(|known| known.name).join(", "),
         })?;
-        let params = Params::parse(definition.name, definition.parameters, settings)?;
+        let params = Params::parse(
+            definition.name,
+            &[definition.parameters, &[ADMISSION]].concat(),
+            settings,
+        )?;
         (definition.build)(&params)?;
-        Ok(Choice { definition, params })
+        let switch = |text: &str| match text {
+            "on" | "true" | "yes" => Some(true),
+            "off" | "false" | "no" => Some(false),
+            _ => (!params.is_given(ADMISSION.key)).then_some(definition.admission),
+        };
+        Ok(Choice {
+            admission: params.get(ADMISSION.key, "on or off", switch)?,
+            definition,
+            params,
+        })
     }
 }
 
@@ -70,6 +88,7 @@ impl Registry {
 pub struct Choice {
     definition: Definition,
     params: Params,
+    admission: bool,
 }
 
 impl Choice {
@@ -80,6 +99,10 @@ impl Choice {
 
     pub fn definition(&self) -> &Definition {
         &self.definition
+    }
+
+    pub fn has_admission(&self) -> bool {
+        self.admission
     }
 
     pub fn params(&self) -> &Params {

@@ -34,7 +34,7 @@ pub enum PolicyError {
 /// The settings in a spec, with the defaults filled in.
 #[derive(Clone, Debug)]
 pub struct Params {
-    parameters: &'static [Parameter],
+    parameters: Vec<Parameter>,
     given: Vec<(&'static str, String)>,
 }
 
@@ -48,10 +48,10 @@ impl Params {
     /// Reads `key=value,...`. `policy` only names the owner in errors.
     pub fn parse(
         policy: &'static str,
-        parameters: &'static [Parameter],
+        parameters: &[Parameter],
         text: &str,
     ) -> Result<Self, PolicyError> {
-        let mut params = Self { parameters, given: Vec::new() };
+        let mut params = Self { parameters: parameters.to_vec(), given: Vec::new() };
         for pair in text.split(',').map(str::trim).filter(|pair| !pair.is_empty()) {
             let (key, value) =
                 pair.split_once('=').ok_or_else(|| PolicyError::Malformed(pair.into()))?;
@@ -59,13 +59,8 @@ impl Params {
             let Some(parameter) =
                 parameters.iter().find(|known| known.key.eq_ignore_ascii_case(key))
             else {
-                let known = match parameters {
-                    [] => "it takes none".into(),
-                    _ => format!(
-                        "its keys are {}",
-                        parameters.iter().map(|known| known.key).join(", ")
-                    ),
-                };
+                let known =
+                    format!("its keys are {}", parameters.iter().map(|known| known.key).join(", "));
                 return Err(PolicyError::UnknownKey { policy, key: key.into(), known });
             };
             if params.is_given(parameter.key) {

@@ -83,6 +83,7 @@ impl Policy {
 pub(crate) fn check(trace: &Trace) -> Result<(), CloudSimError> {
     let like_planetlab = trace.step().as_secs_f64() == ROUND_S
         && trace.steps() >= 2
+        && trace.jobs().is_empty()
         && trace.vms().iter().all(|entry| {
             entry.vm.cores == 1
                 && entry.vm.cpu.0 > 0.0

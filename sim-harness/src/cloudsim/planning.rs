@@ -38,12 +38,12 @@ impl Bin for &Slot<'_> {
     }
 
     fn capacity(&self) -> Volume {
-        Volume { cpu: Mhz(self.server.capacity), memory: Mib(HOST_RAM) }
+        Volume { cpu: Mhz(self.server.capacity), memory: Mib(HOST_RAM), ..Volume::default() }
     }
 
     /// A VM that has been placed demands no RAM.
     fn load(&self) -> Volume {
-        Volume { cpu: Mhz(self.allocated), memory: Mib(0.0) }
+        Volume { cpu: Mhz(self.allocated), memory: Mib(0.0), ..Volume::default() }
     }
 
     fn peak_power(&self) -> Watts {
@@ -105,11 +105,11 @@ impl<'a> Slot<'a> {
 }
 
 fn scale(datacenter: &Datacenter) -> Volume {
-    Volume { cpu: Mhz(datacenter.server(1).capacity), memory: Mib(HOST_RAM) }
+    Volume { cpu: Mhz(datacenter.server(1).capacity), memory: Mib(HOST_RAM), ..Volume::default() }
 }
 
 fn volume(cpu: f64) -> Volume {
-    Volume { cpu: Mhz(cpu), memory: Mib(0.0) }
+    Volume { cpu: Mhz(cpu), memory: Mib(0.0), ..Volume::default() }
 }
 
 /// The first placement, and the only moment at which RAM and bandwidth matter. `Err` holds a VM.

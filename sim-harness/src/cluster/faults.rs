@@ -68,7 +68,9 @@ impl Cluster<'_> {
             .filter(|(_, state)| matches!(state, VmState::Waiting(_) | VmState::Starting(_)));
         let mut repeated: Vec<VmId> = unplaced.map(|(vm, _)| vm.id).collect();
         repeated.retain(|&vm| {
-            !has_store && self.wanted[vm.0 as usize] && self.ledger.host_of(vm).is_none()
+            !has_store
+                && self.wanted.get(vm.0 as usize) == Some(&true)
+                && self.ledger.host_of(vm).is_none()
         });
         let (stored, epoch) = (self.manager.stored(), Epoch(self.manager.config().epoch.0 + 1));
         (self.manager, self.agent_policy) =

@@ -13,8 +13,10 @@ use ebb_core::message::{Outcome, Purpose, ToAgent};
 use ebb_core::policy::AgentPolicy;
 use ebb_core::{Epoch, HostId, Refusal, Rules, Time, VmId};
 
-use crate::trace::Change;
-use crate::world::{Ledger, Transfers, Violation};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::trace::{Change, Seat};
+use crate::world::{Chore, Ledger, Transfers, Violation};
 use crate::{Event, EventKind, Run, Scenario};
 pub use faults::Link;
 
@@ -52,9 +54,12 @@ pub struct Cluster<'a> {
     ledger: Ledger<'a>,
     transfers: Transfers<HostId>,
     changes: Peekable<std::vec::IntoIter<Change>>,
-    /// For each VM, whether its owner wants it running, and when it last migrated.
+    /// For each VM of the trace, whether its owner wants it running.
     wanted: Vec<bool>,
-    moved_at: Vec<Option<Time>>,
+    /// VMs of jobs that the manager has said it is recalling.
+    recalled: FxHashSet<VmId>,
+    moved_at: FxHashMap<VmId, Time>,
+
     wakeups: BinaryHeap<Reverse<(Time, Wakeup, HostId)>>,
     outbox: Vec<agent::Effect>,
     pending: VecDeque<(HostId, agent::Effect)>,
@@ -71,6 +76,7 @@ fn new_manager(
         epoch,
         seed: scenario.settings.seed,
         limits: scenario.limits(),
+        admission: scenario.policy.has_admission(),
         review_period: scenario.trace.step(),
         reply_timeout: manager::Config::REPLY_TIMEOUT.min(scenario.trace.step() / 10),
         explain: false,
@@ -116,7 +122,8 @@ impl<'a> Cluster<'a> {
             transfers: Transfers::default(),
             changes: scenario.trace.changes().into_iter().peekable(),
             wanted: vms.iter().map(|entry| entry.runs_in(0)).collect(),
-            moved_at: vec![None; vms.len()],
+            recalled: FxHashSet::default(),
+            moved_at: FxHashMap::default(),
             wakeups: BinaryHeap::new(),
             outbox: Vec::new(),
             pending: VecDeque::new(),
@@ -161,10 +168,14 @@ impl<'a> Cluster<'a> {
         self.messages
     }
 
-    /// Runs everything that happens before `until`, or before the trace ends.
+    /// Runs everything that happens before `until`, or before the run ends.
     pub fn run_until(&mut self, until: Time) -> Result<(), Violation> {
-        let until = until.clamp(self.now, self.scenario.trace.end());
+        let until = until.max(self.now);
         loop {
+            if self.recalled.is_empty() {
+                self.ledger.check_gangs()?;
+            }
+            let chore = self.ledger.next_chore_at();
             let step_at = self.scenario.trace.time_of(self.next_step);
             let transfer = self.transfers.next_end();
             let wakeup = self.wakeups.peek().map(|next| next.0);
@@ -172,9 +183,11 @@ impl<'a> Cluster<'a> {
                 transfer.map(|next| next.0),
                 wakeup.map(|next| next.0),
                 Some(self.manager.next_deadline()),
+                chore,
             ];
             self.now = times.into_iter().flatten().fold(step_at, Time::min).min(until);
-            if self.now == until {
+            if self.now == until || (self.now == step_at && self.ledger.is_over_at(self.next_step))
+            {
                 return Ok(());
             }
             if self.now == step_at {
@@ -184,6 +197,8 @@ impl<'a> Cluster<'a> {
             } else if let Some((_, wakeup, host)) = wakeup.filter(|next| next.0 == self.now) {
                 self.wakeups.pop();
                 self.wake_up(wakeup, host)?;
+            } else if chore == Some(self.now) {
+                self.do_chore()?;
             } else {
                 self.manager.handle_timeout(self.now);
             }
@@ -192,7 +207,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn finish(mut self) -> Result<Run, Violation> {
-        self.run_until(self.scenario.trace.end())?;
+        self.run_until(Time(u64::MAX))?;
         let waiting = self.manager.vms().filter_map(|(vm, state)| match state {
             VmState::Waiting(reason) => {
                 Some((vm.name.to_string(), reason.unwrap_or(Refusal::NoHost).to_string()))
@@ -225,6 +240,32 @@ impl<'a> Cluster<'a> {
             self.submit(vm)?;
         }
         Ok(())
+    }
+
+    fn do_chore(&mut self) -> Result<(), Violation> {
+        match self.ledger.take_chore(self.now) {
+            Some(Chore::Submit(job)) => {
+                _ = self
+                    .manager
+                    .submit(self.now, self.scenario.trace.gang(job).map(|vm| (vm, None)).collect())
+            }
+            Some(Chore::Stop(vms)) => {
+                vms.into_iter().for_each(|vm| _ = self.manager.remove(self.now, vm))
+            }
+            None => {}
+        }
+        self.pump()
+    }
+
+    fn is_wanted(&self, vm: VmId) -> bool {
+        match Seat::of(vm) {
+            Some(seat) => {
+                self.ledger.host_of(vm).is_some()
+                    && !self.ledger.is_done(seat)
+                    && !self.recalled.contains(&vm)
+            }
+            None => self.wanted[vm.0 as usize],
+        }
     }
 
     fn submit(&mut self, vm: VmId) -> Result<(), Violation> {
@@ -331,16 +372,23 @@ impl<'a> Cluster<'a> {
                 // A manager that has restarted does not know of earlier moves.
                 let knows = self.manager.config().epoch == Epoch(1);
                 if knows
-                    && self.moved_at[vm.id.0 as usize]
-                        .is_some_and(|moved_at| self.now < moved_at + rest)
+                    && self.moved_at.get(&vm.id).is_some_and(|&moved_at| self.now < moved_at + rest)
                 {
                     return Err(self.ledger.violation(from, "a resting VM was moved"));
                 }
             }
-            manager::Effect::Record(record) if self.scenario.settings.events => {
-                self.records.push(record)
+            manager::Effect::Record(record) => {
+                match &record {
+                    Record::Recalled { vm } => _ = self.recalled.insert(vm.id),
+                    Record::Waiting { vm, .. } | Record::Stopped { vm } => {
+                        _ = self.recalled.remove(&vm.id)
+                    }
+                    _ => {}
+                }
+                if self.scenario.settings.events {
+                    self.records.push(record);
+                }
             }
-            manager::Effect::Record(_) => {}
         }
         Ok(())
     }
@@ -360,13 +408,14 @@ impl<'a> Cluster<'a> {
                 self.happen(host, EventKind::Start { vm: vm.id })?;
                 self.tell_agent(host, HostEvent::Arrived { vm: vm.id, running: true });
             }
-            Command::Stop(vm) if self.wanted[vm.0 as usize] => {
+            Command::Stop(vm) if self.is_wanted(vm) => {
                 return Err(self.ledger.violation(host, "a VM was stopped unasked"));
             }
             Command::Stop(vm) if self.ledger.host_of(vm) != Some(host) => {}
             Command::Stop(vm) => {
                 self.end_transfer(vm, Outcome::Failed)?;
                 self.happen(host, EventKind::Stop { vm })?;
+                self.moved_at.remove(&vm);
                 self.tell_agent(host, HostEvent::Stopped(vm));
             }
             Command::Migrate { vm, target } => {
@@ -375,8 +424,10 @@ impl<'a> Cluster<'a> {
                     .find(&target.name)
                     .ok_or_else(|| self.ledger.violation(host, "a VM was sent to no known host"))?;
                 self.happen(to, EventKind::MigrateBegin { vm, from: host })?;
-                let (memory, link) =
-                    (self.scenario.trace.vm(vm).vm.memory, self.scenario.fleet.host(host).network);
+                let (memory, link) = (
+                    self.scenario.trace.footprint(vm).memory,
+                    self.scenario.fleet.host(host).network,
+                );
                 self.transfers.begin(self.now, vm, memory, (host, link), (to, target.network));
             }
             Command::Receive(vm) => {
@@ -407,7 +458,7 @@ impl<'a> Cluster<'a> {
         let Some([from, to]) = self.transfers.remove(self.now, vm) else { return Ok(()) };
 
         if outcome == Outcome::Moved {
-            self.moved_at[vm.0 as usize] = Some(self.now);
+            self.moved_at.insert(vm, self.now);
             self.happen(to, EventKind::MigrateEnd { vm, from })?;
         } else {
             self.happen(to, EventKind::MigrateAbort { vm, from })?;

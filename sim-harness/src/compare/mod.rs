@@ -14,11 +14,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    Contender, Fleet, Job, JobError, Record, Results, Run, Settings, Timeline, Trace,
+    Case, CaseError, Contender, Fleet, Record, Results, Run, Settings, Timeline, Trace,
     spreadsheet_text,
 };
 use heat_map::HeatMap;
-pub use summary::{Estimate, MEASURES, Measure, Summary};
+pub use summary::{Estimate, Summary};
 pub use sweep::{SweepError, expand};
 
 /// A report draws at most this many policies over time.
@@ -63,13 +63,13 @@ impl<'a> Matrix<'a> {
             * self.seeds as usize
     }
 
-    fn job(&self, policy: usize, trace: usize, seed: u64) -> Job<'a> {
+    fn case(&self, policy: usize, trace: usize, seed: u64) -> Case<'a> {
         let settings = Settings {
             seed: self.settings.seed.wrapping_add(seed),
             host_loads: false,
             ..self.settings
         };
-        Job {
+        Case {
             trace: &self.traces[trace].0,
             fleet: &self.traces[trace].1,
             contender: &self.contenders[policy],
@@ -78,34 +78,39 @@ impl<'a> Matrix<'a> {
     }
 
     /// Finds what would stop any run from starting.
-    pub fn check(&self) -> Result<(), JobError> {
+    pub fn check(&self) -> Result<(), CaseError> {
         iproduct!(0..self.contenders.len(), 0..self.traces.len())
-            .try_for_each(|(policy, trace)| self.job(policy, trace, 0).check())
+            .try_for_each(|(policy, trace)| self.case(policy, trace, 0).check())
     }
 
     /// `on_run` is shown each finished run, with its position in [`Comparison::runs`].
-    pub fn run<E: From<JobError> + Send>(
+    pub fn run<E: From<CaseError> + Send>(
         &'a self,
         on_step: impl Fn() + Sync,
-        on_run: impl Fn(usize, &Job, &Run) -> Result<(), E> + Sync,
+        on_run: impl Fn(usize, &Case, &Run) -> Result<(), E> + Sync,
     ) -> Result<Comparison<'a>, E> {
         let traces = (0..self.traces.len()).filter(|_| !self.contenders.is_empty()).collect_vec();
         let baselines: Vec<Results> = traces
             .par_iter()
-            .map(|&trace| self.job(0, trace, 0).baseline())
+            .map(|&trace| self.case(0, trace, 0).baseline())
             .collect::<Result<_, _>>()?;
         let cells = iproduct!(0..self.contenders.len(), traces, 0..self.seeds).collect_vec();
         let run_cell = |(position, (policy, trace, seed)): (usize, (usize, usize, u64))| {
-            let mut job = self.job(policy, trace, seed);
-            job.settings.host_loads =
+            let mut case = self.case(policy, trace, seed);
+            case.settings.host_loads =
                 self.settings.host_loads && (trace, seed) == (0, 0) && policy < DETAILED_MAX;
-            let mut run = job.run(&on_step)?;
-            on_run(position, &job, &run)?;
-            let detail = job.settings.host_loads.then(|| {
+            let mut run = case.run(&on_step)?;
+            on_run(position, &case, &run)?;
+            let detail = case.settings.host_loads.then(|| {
                 let heat_map = HeatMap::new(&std::mem::take(&mut run.timeline.host_loads));
-                Detail { policy, timeline: run.timeline, heat_map }
+                // Jobs end at another time under each policy, and the charts share one axis.
+                let (mut timeline, steps) = (run.timeline, case.trace.steps());
+                timeline.awake_hosts.truncate(steps);
+                timeline.watts.truncate(steps);
+                timeline.migrations.truncate(steps);
+                Detail { policy, timeline, heat_map }
             });
-            Ok((job.record(run.results, &baselines[trace]), detail))
+            Ok((case.record(run.results, &baselines[trace]), detail))
         };
         let (runs, details): (Vec<Record>, Vec<_>) = cells
             .into_par_iter()
@@ -115,7 +120,7 @@ impl<'a> Matrix<'a> {
             .collect::<Result<_, E>>()?;
         let per_policy = runs.chunks((self.traces.len() * self.seeds as usize).max(1));
         Ok(Comparison {
-            summary: per_policy.map(|runs| Summary::new(runs, self.seeds as usize)).collect(),
+            summary: per_policy.map(|own| Summary::new(own, self.seeds as usize, &runs)).collect(),
             runs,
             fleets: self.traces.iter().map(|(_, fleet)| fleet).collect(),
             matrix: self,
@@ -149,8 +154,10 @@ impl Comparison<'_> {
             if index == 0 {
                 writer.write_record(cells.keys())?;
             }
-            writer.write_record(cells.values().map(|cell| {
-                cell.as_str().map_or_else(|| cell.to_string(), |text| spreadsheet_text(text).into())
+            writer.write_record(cells.values().map(|cell| match cell {
+                Value::String(text) => spreadsheet_text(text).into(),
+                Value::Null => String::new(),
+                number => number.to_string(),
             }))?;
         }
         writer.flush()

@@ -7,7 +7,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use plotters::style::RGBColor;
 
 use super::charts::{self, Mark};
-use super::{Comparison, DETAILED_MAX, Detail, MEASURES, Summary, heat_map};
+use super::{Comparison, DETAILED_MAX, Detail, Summary, heat_map};
 use crate::{Model, Timeline};
 
 /// Their energy is several times the others', and would flatten every chart.
@@ -77,7 +77,7 @@ impl<'a> Page<'a> {
     fn table(&self) -> Markup {
         html! {
             .scroll { table {
-                tr { th { "Policy" } th { "Limits" } @for measure in &MEASURES { th { (measure.heading) } } }
+                tr { th { "Policy" } th { "Limits" } @for heading in self.comparison.summary.iter().take(1).flat_map(Summary::headings) { th { (heading) } } }
                 @for (policy, summary) in self.comparison.summary.iter().enumerate() {
                     tr { td { (self.label(policy)) } td { (summary.limits) } @for cell in summary.cells() { td { (cell) } } }
                 }
@@ -168,7 +168,7 @@ pub(super) fn page(comparison: &Comparison) -> io::Result<String> {
                 (page.over_time()?)
                 h2 { "Traces" }
                 ul { @for (trace, fleet) in comparison.matrix.traces {
-                    li { (trace.name) ": " (trace.vms().len()) " VMs on " (fleet.hosts().len()) " hosts for " (format!("{:.1}", trace.end().as_secs() / 3600.0)) " h" }
+                    li { (trace.name) ": " (trace.vm_count()) " VMs on " (fleet.hosts().len()) " hosts for " (format!("{:.1}", trace.end().as_secs() / 3600.0)) " h" }
                 } }
             }
         }

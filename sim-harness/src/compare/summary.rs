@@ -5,55 +5,44 @@ use serde::ser::SerializeMap;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
-use crate::Record;
+use crate::{JobResults, Record};
 
-/// A column of the comparison.
-pub struct Measure {
-    pub key: &'static str,
-    pub heading: &'static str,
-    pub decimals: usize,
-    pub of: fn(&Record) -> f64,
+/// A column of the comparison. It is left out unless every run has it.
+#[derive(Debug)]
+struct Measure {
+    key: &'static str,
+    heading: &'static str,
+    decimals: usize,
+    of: fn(&Record) -> Option<f64>,
 }
 
-pub const MEASURES: [Measure; 8] = [
-    Measure {
-        key: "energy_kwh",
-        heading: "Energy, kWh",
-        decimals: 1,
-        of: |run| run.results.energy_kwh,
-    },
-    Measure {
-        key: "energy_over_floor",
-        heading: "/ floor",
-        decimals: 3,
-        of: |run| run.results.energy_kwh / run.results.floor_kwh,
-    },
-    Measure { key: "saving_pct", heading: "Saving, %", decimals: 1, of: |run| run.saving_pct },
-    Measure {
-        key: "overload_pct",
-        heading: "Overload, %",
-        decimals: 2,
-        of: |run| run.results.overload_pct,
-    },
-    Measure {
-        key: "unserved_pct",
-        heading: "Unserved, %",
-        decimals: 3,
-        of: |run| run.results.unserved_pct,
-    },
-    Measure {
-        key: "migrations",
-        heading: "Migrations",
-        decimals: 0,
-        of: |run| run.results.migrations as f64,
-    },
-    Measure {
-        key: "migrations_per_vm_day",
-        heading: "/ VM-day",
-        decimals: 2,
-        of: |run| run.results.migrations_per_vm_day,
-    },
-    Measure { key: "slav_pct", heading: "SLAV, %", decimals: 5, of: |run| run.results.slav_pct },
+const fn measure(
+    key: &'static str,
+    heading: &'static str,
+    decimals: usize,
+    of: fn(&Record) -> Option<f64>,
+) -> Measure {
+    Measure { key, heading, decimals, of }
+}
+
+fn jobs(run: &Record) -> Option<&JobResults> {
+    Some(&run.results.jobs).filter(|jobs| jobs.jobs > 0)
+}
+
+const MEASURES: &[Measure] = &[
+    measure("energy_kwh", "Energy, kWh", 1, |run| Some(run.results.energy_kwh)),
+    measure("energy_over_floor", "/ floor", 3, |run| {
+        Some(run.results.energy_kwh / run.results.floor_kwh)
+    }),
+    measure("saving_pct", "Saving, %", 1, |run| Some(run.saving_pct)),
+    measure("overload_pct", "Overload, %", 2, |run| Some(run.results.overload_pct)),
+    measure("unserved_pct", "Unserved, %", 3, |run| Some(run.results.unserved_pct)),
+    measure("migrations", "Migrations", 0, |run| Some(run.results.migrations as f64)),
+    measure("migrations_per_vm_day", "/ VM-day", 2, |run| Some(run.results.migrations_per_vm_day)),
+    measure("slav_pct", "SLAV, %", 5, |run| Some(run.results.slav_pct)),
+    measure("hpc_slowdown", "HPC slowdown", 4, |run| run.results.jobs.hpc_slowdown),
+    measure("mean_wait_s", "Mean wait, s", 0, |run| Some(jobs(run)?.mean_wait_s)),
+    measure("throughput_per_h", "Jobs an hour", 2, |run| Some(jobs(run)?.throughput_per_h)),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -87,40 +76,43 @@ impl Estimate {
 pub struct Summary {
     pub policy: String,
     pub limits: &'static str,
-    /// In the order of [`MEASURES`].
-    estimates: [Estimate; MEASURES.len()],
+    estimates: Vec<(&'static Measure, Estimate)>,
 }
 
 impl Summary {
     /// Seeds of one trace are not independent samples of traces, so they are averaged first.
-    pub(super) fn new(runs: &[Record], seeds: usize) -> Self {
+    /// `all` are the runs of every policy.
+    pub(super) fn new(runs: &[Record], seeds: usize, all: &[Record]) -> Self {
         let group = if runs.len() > seeds { seeds } else { 1 };
-        let estimate = |measure: &Measure| {
-            Estimate::of(
-                &runs
-                    .chunks(group)
-                    .map(|runs| runs.iter().map(measure.of).mean())
-                    .collect::<Vec<_>>(),
-            )
+        let estimate = |measure: &'static Measure| {
+            let means: Vec<f64> =
+                runs.chunks(group).map(|runs| runs.iter().filter_map(measure.of).mean()).collect();
+            (measure, Estimate::of(&means))
         };
+        let shared =
+            MEASURES.iter().filter(|measure| all.iter().all(|run| (measure.of)(run).is_some()));
         Self {
             policy: runs[0].policy.clone(),
             limits: runs[0].limits,
-            estimates: MEASURES.each_ref().map(estimate),
+            estimates: shared.map(estimate).collect(),
         }
     }
 
-    /// Panics unless `key` is that of one of the [`MEASURES`].
+    /// Panics unless the comparison has a column with this key.
     pub fn get(&self, key: &str) -> Estimate {
         self.estimates
-            [MEASURES.iter().position(|measure| measure.key == key).expect("a key of MEASURES")]
+            .iter()
+            .find(|(measure, _)| measure.key == key)
+            .expect("the key of a column")
+            .1
+    }
+
+    pub fn headings(&self) -> impl Iterator<Item = &'static str> {
+        self.estimates.iter().map(|(measure, _)| measure.heading)
     }
 
     pub fn cells(&self) -> impl Iterator<Item = String> {
-        MEASURES
-            .iter()
-            .zip(self.estimates)
-            .map(|(measure, estimate)| estimate.text(measure.decimals))
+        self.estimates.iter().map(|(measure, estimate)| estimate.text(measure.decimals))
     }
 }
 
@@ -129,9 +121,8 @@ impl Serialize for Summary {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("policy", &self.policy)?;
         map.serialize_entry("limits", self.limits)?;
-        MEASURES
+        self.estimates
             .iter()
-            .zip(&self.estimates)
             .try_for_each(|(measure, estimate)| map.serialize_entry(measure.key, estimate))?;
         map.end()
     }

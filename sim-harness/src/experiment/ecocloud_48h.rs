@@ -13,7 +13,7 @@ use statrs::statistics::Statistics;
 
 use super::{ECOCLOUD_PAPER, Experiment, Report, finding};
 use crate::trace::TraceVm;
-use crate::{Contender, Fleet, Job, JobError, Model, Settings, Trace};
+use crate::{Case, CaseError, Contender, Fleet, Model, Settings, Trace};
 
 const VMS: usize = 6000;
 const VM_CPU: Mhz = Mhz(2000.0);
@@ -57,6 +57,7 @@ fn workload(days: &[Trace], seed: u64) -> Trace {
             cores: 1,
             cpu: VM_CPU,
             memory: Mib(1024.0),
+            label: None,
             real: None,
         };
         Some(TraceVm::recorded(vm, 0, &samples))
@@ -64,7 +65,7 @@ fn workload(days: &[Trace], seed: u64) -> Trace {
     Trace::new("ecocloud-48h", STEP, (1..=VMS).filter_map(draw).collect())
 }
 
-pub(super) fn report(days: &[Trace], seed: u64) -> Result<Report, JobError> {
+pub(super) fn report(days: &[Trace], seed: u64) -> Result<Report, CaseError> {
     let (trace, fleet) = (workload(days, seed), fleet());
     let contender = Contender::choose(&Registry::default(), Model::Ebb, "ecocloud:invite=400")?;
     let settings = Settings {
@@ -73,7 +74,7 @@ pub(super) fn report(days: &[Trace], seed: u64) -> Result<Report, JobError> {
         host_loads: true,
         ..Settings::default()
     };
-    let run = Job { trace: &trace, fleet: &fleet, contender: &contender, settings }.run(|| {})?;
+    let run = Case { trace: &trace, fleet: &fleet, contender: &contender, settings }.run(|| {})?;
     let (results, timeline) = (&run.results, &run.timeline);
 
     let active = timeline.host_loads[WARMUP_STEPS..].iter().flatten().filter(|&&load| load > 0.0);

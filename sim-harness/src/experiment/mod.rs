@@ -1,5 +1,6 @@
 //! Published experiments, run again: our result beside the paper's.
 
+mod eamdobp;
 mod ecocloud_48h;
 pub mod fluid;
 mod upcbfd;
@@ -7,7 +8,7 @@ mod upcbfd;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::{JobError, Trace};
+use crate::{CaseError, Trace};
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames,
@@ -18,6 +19,7 @@ pub enum Experiment {
     #[strum(serialize = "ecocloud-48h")]
     EcoCloud48h,
     Upcbfd,
+    Eamdobp,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -26,10 +28,12 @@ pub enum ExperimentError {
         "`{0}` needs one or more PlanetLab days: pass --trace DIR... (docs/files.md says where to get them)"
     )]
     NeedsTraces(Experiment),
+    #[error("`{0}` needs one job log: pass --trace FILE.swf (docs/hpc.md says where to get one)")]
+    NeedsLog(Experiment),
     #[error("`{0}` takes no trace")]
     TakesNoTrace(Experiment),
     #[error(transparent)]
-    Job(#[from] JobError),
+    Case(#[from] CaseError),
 }
 
 /// One published claim.
@@ -41,6 +45,13 @@ pub struct Finding {
     pub agrees: bool,
 }
 
+/// The figures, for a person to read. All but the first column are numbers.
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub headings: Vec<&'static str>,
+    pub rows: Vec<Vec<String>>,
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
     pub experiment: String,
@@ -49,6 +60,8 @@ pub struct Report {
     /// Our results as numbers.
     #[serde(flatten)]
     pub figures: Map<String, Value>,
+    #[serde(skip)]
+    pub table: Option<Table>,
     pub findings: Vec<Finding>,
     /// Where our set-up is not the paper's, and what follows from that.
     pub notes: Vec<&'static str>,
@@ -56,10 +69,16 @@ pub struct Report {
 
 impl Experiment {
     pub fn run(self, traces: Vec<Trace>, seed: u64) -> Result<Report, ExperimentError> {
+        let logs = traces.iter().filter(|trace| !trace.jobs().is_empty()).count();
         match (self, traces.is_empty()) {
+            (Self::Eamdobp, _) if (logs, traces.len()) == (1, 1) => {
+                Ok(eamdobp::report(&traces[0], seed)?)
+            }
+            (Self::Eamdobp, _) => Err(ExperimentError::NeedsLog(self)),
             (Self::Fluid, true) => Ok(fluid::report(seed)),
             (Self::Fluid, false) => Err(ExperimentError::TakesNoTrace(self)),
             (_, true) => Err(ExperimentError::NeedsTraces(self)),
+            _ if logs > 0 => Err(ExperimentError::NeedsTraces(self)),
             (Self::EcoCloud48h, false) => Ok(ecocloud_48h::report(&traces, seed)?),
             (Self::Upcbfd, false) => Ok(upcbfd::report(traces, seed)?),
         }
@@ -79,6 +98,7 @@ impl Experiment {
             source,
             setup,
             figures,
+            table: None,
             findings,
             notes: notes.into(),
         }

@@ -6,7 +6,7 @@ use serde_json::{Map, json};
 
 use super::{Experiment, Report, finding};
 use crate::compare::Matrix;
-use crate::{Contender, Fleet, JobError, Model, Settings, Trace};
+use crate::{CaseError, Contender, Fleet, Model, Settings, Trace};
 
 const POLICIES: [(&str, &str); 6] = [
     ("upcbfd", "mc"),
@@ -19,7 +19,7 @@ const POLICIES: [(&str, &str); 6] = [
 /// Positions in `POLICIES`: the paper has the first lower than the second on both measures.
 const CLAIMS: [(usize, usize); 5] = [(0, 1), (0, 2), (0, 3), (4, 5), (4, 3)];
 
-pub(super) fn report(days: Vec<Trace>, seed: u64) -> Result<Report, JobError> {
+pub(super) fn report(days: Vec<Trace>, seed: u64) -> Result<Report, CaseError> {
     let traces = days.into_iter().map(|day| (day, Fleet::planetlab())).collect_vec();
     let (mut findings, mut figures) = (Vec::new(), Map::new());
     for model in [Model::CloudSim, Model::Ebb] {
@@ -37,7 +37,7 @@ pub(super) fn report(days: Vec<Trace>, seed: u64) -> Result<Report, JobError> {
             seeds: 1,
             settings: Settings { seed, ..Settings::default() },
         };
-        let summary = matrix.run::<JobError>(|| {}, |_, _, _| Ok(()))?.summary;
+        let summary = matrix.run::<CaseError>(|| {}, |_, _, _| Ok(()))?.summary;
         for ((better, worse), (key, measure, decimals)) in CLAIMS
             .into_iter()
             .cartesian_product([("energy_kwh", "kWh", 1), ("slav_pct", "SLAV %", 5)])

@@ -19,6 +19,8 @@ pub(super) enum Field {
     Cores,
     CoreMhz,
     CpuSize,
+    Class,
+    CacheScore,
     MemorySize,
 }
 
@@ -42,6 +44,8 @@ fn meaning(key: &str) -> Option<(Field, f64)> {
         "networkreceivedthroughputkbs" => (Field::Received, KIB_PER_S_IN_MBPS),
         "networktransmittedthroughputkbs" => (Field::Sent, KIB_PER_S_IN_MBPS),
         "cores" | "cpucores" | "vcpus" => (Field::Cores, 1.0),
+        "class" | "hpcclass" => (Field::Class, 1.0),
+        "cachescore" | "score" => (Field::CacheScore, 1.0),
         "coremhz" => (Field::CoreMhz, 1.0),
         "cpusizemhz" | "cpucapacityprovisionedmhz" => (Field::CpuSize, 1.0),
         "memorysizemib" => (Field::MemorySize, 1.0),

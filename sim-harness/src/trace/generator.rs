@@ -4,9 +4,9 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use ebb_core::policy::{Parameter, Params, PolicyError};
+use ebb_core::policy::{Parameter, Params, PolicyError, parse_number};
 use ebb_core::random::{self, RngExt, Stream};
-use ebb_core::{Mhz, Mib, Resources, Vm, VmId};
+use ebb_core::{CacheScore, Class, Label, Mhz, Mib, Resources, Vm};
 use rand::SeedableRng;
 use rand_xoshiro::SplitMix64;
 
@@ -19,23 +19,33 @@ const HOURS_MAX: usize = 24 * 366;
 const CORE: Mhz = Mhz(2200.0);
 const CORES: [u32; 8] = [2, 4, 4, 8, 8, 8, 16, 16];
 const SHORT_LIVED_SHARE: f64 = 0.2;
+const HPC_CLASSES: [Class; 6] = [
+    Class::Intense,
+    Class::Discrete,
+    Class::Discrete,
+    Class::Concurrent,
+    Class::Concurrent,
+    Class::Concurrent,
+];
 /// A burst lasts half an hour, and begins in one half hour of a hundred.
 const BURST_STEPS: usize = 6;
 const BURST_CHANCE: f64 = 0.01;
 
-/// The settings of a generated trace. It parses from `generated[:vms=N,hours=N,seed=N]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The settings of a generated trace. It parses from `generated[:vms=N,hours=N,hpc=SHARE,seed=N]`.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Generator {
     /// In all. A fifth of them live for only a few hours.
     pub vms: usize,
     pub hours: usize,
+    /// The share of all VMs that have an HPC class and a cache score. They are among the short-lived.
+    pub hpc: f64,
     pub seed: u64,
 }
 
 impl Default for Generator {
     /// Keeps 200 default servers about 30% busy.
     fn default() -> Self {
-        Self { vms: 2400, hours: 24, seed: 1 }
+        Self { vms: 2400, hours: 24, hpc: 0.05, seed: 1 }
     }
 }
 
@@ -45,11 +55,19 @@ impl Generator {
     pub fn generate(&self) -> Trace {
         let steps = self.hours * STEPS_PER_HOUR;
         let mut stream = random::stream(self.seed, Self::NAME);
+        let mut labels = random::stream(self.seed, "labels");
         let width = self.vms.to_string().len();
-        let vms = (1..=self.vms)
-            .map(|number| draw_vm(format!("vm-{number:0width$}"), steps, &mut stream));
-        let name =
-            format!("{}:vms={},hours={},seed={}", Self::NAME, self.vms, self.hours, self.seed);
+        let vms = (1..=self.vms).map(|number| {
+            draw_vm(format!("vm-{number:0width$}"), steps, self.hpc, &mut stream, &mut labels)
+        });
+        let name = format!(
+            "{}:vms={},hours={},hpc={},seed={}",
+            Self::NAME,
+            self.vms,
+            self.hours,
+            self.hpc,
+            self.seed
+        );
         Trace { steps, ..Trace::new(name, PUBLISHED_STEP, vms.collect()) }
     }
 }
@@ -61,6 +79,7 @@ impl FromStr for Generator {
         const KEYS: &[Parameter] = &[
             Parameter { key: "vms", default: "2400", about: "" },
             Parameter { key: "hours", default: "24", about: "" },
+            Parameter { key: "hpc", default: "5%", about: "" },
             Parameter { key: "seed", default: "1", about: "" },
         ];
         let params =
@@ -73,24 +92,33 @@ impl FromStr for Generator {
         Ok(Self {
             vms: up_to("vms", VMS_MAX)?,
             hours: up_to("hours", HOURS_MAX)?,
+            hpc: params.get("hpc", "a share from 0 to 20%", |text| {
+                parse_number(text).filter(|share| (0.0..=SHORT_LIVED_SHARE).contains(share))
+            })?,
             seed: params.count("seed")? as u64,
         })
     }
 }
 
-fn draw_vm(name: String, steps: usize, stream: &mut Stream) -> TraceVm {
+fn draw_label(chance: f64, stream: &mut Stream) -> Option<Arc<Label>> {
+    let class = HPC_CLASSES[stream.random_range(0..HPC_CLASSES.len())];
+    let score = CacheScore::new(stream.random_range(0..=CacheScore::MAX)).ok()?;
+    Label { class, score, ..Label::default() }.shared().filter(|_| stream.random::<f64>() < chance)
+}
+
+fn draw_vm(
+    name: String,
+    steps: usize,
+    hpc: f64,
+    stream: &mut Stream,
+    labels: &mut Stream,
+) -> TraceVm {
     let cores = CORES[stream.random_range(0..CORES.len())];
     let memory = Mib(f64::from(cores) * 1024.0 * f64::from(stream.random_range(1..=3)));
-    let vm = Vm {
-        id: VmId(0),
-        name: name.into(),
-        cores,
-        cpu: CORE * f64::from(cores),
-        memory,
-        real: None,
-    };
+    let mut vm = Vm::new(&name, cores, CORE * f64::from(cores), memory);
     let life = if stream.random_bool(SHORT_LIVED_SHARE) {
         let start = stream.random_range(0..steps);
+        vm.label = draw_label(hpc / SHORT_LIVED_SHARE, labels).filter(|_| start > 0);
         start..steps.min(start + stream.random_range(STEPS_PER_HOUR..8 * STEPS_PER_HOUR))
     } else {
         0..steps

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebb_core::{Vm, VmId};
+use ebb_core::{CacheScore, Class, Label, Vm};
 use itertools::Itertools;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -41,6 +41,8 @@ pub(super) struct Series {
     pub named_in_rows: bool,
     pub samples: Samples,
     pub size: Stated,
+    pub class: Option<Class>,
+    pub score: Option<CacheScore>,
     pub cpu_in_percent: bool,
     pub memory_in_percent: bool,
 }
@@ -52,9 +54,24 @@ impl Series {
             named_in_rows,
             samples,
             size: Stated::default(),
+            class: None,
+            score: None,
             cpu_in_percent: false,
             memory_in_percent: false,
         }
+    }
+
+    /// A VM has one class and one score, which any of its rows may give.
+    pub fn label(&mut self, class: Option<Class>, score: Option<CacheScore>) -> Result<(), String> {
+        if class.is_some_and(|new| *self.class.get_or_insert(new) != new)
+            || score.is_some_and(|new| *self.score.get_or_insert(new) != new)
+        {
+            return Err(format!(
+                "another row gives {} a different class or cache score",
+                quoted(&self.name)
+            ));
+        }
+        Ok(())
     }
 
     pub fn rows(&self) -> &[Row] {
@@ -173,8 +190,12 @@ fn size_vm(
     index: usize,
     count: usize,
 ) -> (TraceVm, Size) {
-    let (name, stated, first) =
-        (Arc::from(series.name.as_str()), series.size, grid.span(&series).start);
+    let (name, stated, first) = (series.name.clone(), series.size, grid.span(&series).start);
+    let label = Label {
+        class: series.class.unwrap_or_default(),
+        score: series.score.unwrap_or_default(),
+        ..Label::default()
+    };
     let (cpu_in_percent, memory_in_percent) = (series.cpu_in_percent, series.memory_in_percent);
     let (lives, [mut cpu, mut memory, network]) = grid.fill(series);
     let peak = |values: &[f32], in_percent: bool| {
@@ -193,8 +214,7 @@ fn size_vm(
             values.iter_mut().for_each(|value| *value = (f64::from(*value) * whole / 100.0) as f32);
         }
     }
-    let vm =
-        Vm { id: VmId(0), name, cores: size.cores, cpu: size.cpu, memory: size.memory, real: None };
+    let vm = Vm { label: label.shared(), ..Vm::new(&name, size.cores, size.cpu, size.memory) };
     (
         TraceVm { vm: Arc::new(vm), lives, usage: Usage::Recorded { first, cpu, memory, network } },
         size,
@@ -224,6 +244,7 @@ fn merge(all: Vec<Series>) -> Result<Vec<Series>, String> {
             ));
         }
         known.size.merge(&series.size);
+        known.label(series.class, series.score)?;
         series.rows().iter().for_each(|&row| known.push(row));
     }
     if merged.iter().any(|series| series.named_in_rows) {

@@ -1,12 +1,16 @@
 //! What each VM demands over time: read from files, or generated. docs/files.md has the formats.
 
+mod classes;
+mod clusters;
 mod columns;
 mod generator;
 mod grid;
 mod headerless;
+mod jobs;
 mod numbers;
 mod read;
 mod sizes;
+mod swf;
 mod table;
 mod timestamps;
 
@@ -14,24 +18,31 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebb_core::{Resources, Time, Vm, VmId};
+pub use classes::{Classification, Cluster};
+use ebb_core::{CacheScore, Class, Mib, Resources, Time, Vm, VmId};
 pub use generator::Generator;
+pub use jobs::{Seat, Selection, TraceJob};
 pub use read::{Format, ReadOptions};
-pub use sizes::Sizes;
+pub use sizes::{Sizes, VmType};
+pub use swf::Skipped;
 
 /// The step of every published format.
 const PUBLISHED_STEP: Duration = Duration::from_secs(300);
 const STEPS_MAX: usize = 1_000_000;
 
-/// VMs and their demand on a regular grid. A VM's id is its position.
+/// VMs and their demand on a regular grid, and jobs. A VM's id is its position, or its [`Seat`].
 #[derive(Clone, Debug)]
 pub struct Trace {
     pub name: String,
     /// What was assumed in reading it, for the user to see.
     pub notes: Vec<String>,
+    /// Of a job log.
+    pub skipped: Skipped,
+    pub classification: Option<Classification>,
     step: Duration,
     steps: usize,
     vms: Vec<TraceVm>,
+    jobs: Vec<TraceJob>,
 }
 
 #[derive(Clone, Debug)]
@@ -114,7 +125,8 @@ impl Trace {
             .map(|life| life.end)
             .max()
             .unwrap_or(0);
-        Self { name: name.into(), notes: Vec::new(), step, steps, vms }
+        let (notes, skipped, classification, jobs) = Default::default();
+        Self { name: name.into(), notes, skipped, classification, step, steps, vms, jobs }
     }
 
     pub fn step(&self) -> Duration {
@@ -135,6 +147,7 @@ impl Trace {
         (time.0 / self.time_of(1).0) as usize
     }
 
+    /// Jobs that are slowed or must wait make a run last longer.
     pub fn end(&self) -> Time {
         self.time_of(self.steps)
     }
@@ -143,6 +156,46 @@ impl Trace {
         &self.vms
     }
 
+    /// Those of jobs too.
+    pub fn vm_count(&self) -> usize {
+        self.vms.len() + self.jobs.iter().map(|job| job.size as usize).sum::<usize>()
+    }
+
+    pub fn vm_name(&self, id: VmId) -> std::borrow::Cow<'_, str> {
+        match Seat::of(id) {
+            Some(Seat { job, member }) => self.jobs[job].vm_name(member).into(),
+            None => (&*self.vm(id).vm.name).into(),
+        }
+    }
+
+    /// What the world needs to know of any VM.
+    #[inline]
+    pub(crate) fn footprint(&self, id: VmId) -> Footprint {
+        match Seat::of(id) {
+            Some(Seat { job, .. }) => {
+                let TraceJob { vm_type, class, score, .. } = self.jobs[job];
+                Footprint {
+                    cores: 1,
+                    memory: vm_type.memory_mib,
+                    class,
+                    score,
+                    owner: Seat { job, member: 0 }.id(),
+                }
+            }
+            None => {
+                let vm = &self.vm(id).vm;
+                Footprint {
+                    cores: vm.cores,
+                    memory: vm.memory,
+                    class: vm.class(),
+                    score: vm.score(),
+                    owner: id,
+                }
+            }
+        }
+    }
+
+    /// Not for a VM of a job.
     pub fn vm(&self, id: VmId) -> &TraceVm {
         &self.vms[id.0 as usize]
     }
@@ -182,6 +235,16 @@ impl Trace {
         changes.sort_unstable();
         changes
     }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Footprint {
+    pub cores: u32,
+    pub memory: Mib,
+    pub class: Class,
+    pub score: CacheScore,
+    /// The same for all VMs of a job.
+    pub owner: VmId,
 }
 
 /// A VM that starts or stops as a step begins.

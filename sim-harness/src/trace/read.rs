@@ -6,7 +6,7 @@ use std::time::Duration;
 use rayon::prelude::*;
 
 use super::grid::{self, Series};
-use super::{Generator, PUBLISHED_STEP, Sizes, Trace, headerless, table};
+use super::{Generator, PUBLISHED_STEP, Selection, Sizes, Trace, headerless, jobs, swf, table};
 use crate::input::{self, InputError};
 
 #[derive(
@@ -19,6 +19,7 @@ pub enum Format {
     Bitbrains,
     Materna,
     Csv,
+    Swf,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -28,10 +29,12 @@ pub struct ReadOptions {
     /// 300 s if `None`, except in a plain CSV, where it is the usual time between rows.
     pub step: Option<Duration>,
     pub sizes: Sizes,
+    pub jobs: Selection,
 }
 
 /// What one file holds.
 pub(super) struct Parsed {
+    pub jobs: (Vec<swf::Record>, swf::Skipped),
     pub format: Format,
     pub series: Vec<Series>,
     pub notes: Vec<String>,
@@ -70,17 +73,42 @@ impl Trace {
             );
             return Err(InputError::new(file, cause));
         }
-        let mut notes: Vec<String> = parsed.iter().flat_map(|file| file.notes.clone()).collect();
-        notes.sort();
-        notes.dedup();
-        let series = parsed.into_iter().flat_map(|file| file.series).collect();
-        let step = options.step.or((format != Format::Csv).then_some(PUBLISHED_STEP));
-        let mut trace = grid::build(series, step, &options.sizes)
-            .map_err(|cause| InputError::new(path, cause))?;
-        trace.name = path.display().to_string();
-        trace.notes.extend(notes);
-        Ok(trace)
+        let trace = if format == Format::Swf {
+            of_log(parsed, options)
+        } else {
+            of_series(parsed, options)
+        };
+        Ok(Trace {
+            name: path.display().to_string(),
+            ..trace.map_err(|cause| InputError::new(path, cause))?
+        })
     }
+}
+
+fn of_log(parsed: Vec<Parsed>, options: &ReadOptions) -> Result<Trace, String> {
+    let [log] = <[Parsed; 1]>::try_from(parsed)
+        .map_err(|_| "the folder holds several job logs; name one of them")?;
+    jobs::build(log.jobs.0, log.jobs.1, options.step.unwrap_or(PUBLISHED_STEP), options)
+}
+
+fn of_series(parsed: Vec<Parsed>, options: &ReadOptions) -> Result<Trace, String> {
+    let Selection { from, until, count, .. } = options.jobs;
+    if !from.is_zero() || until.is_some() || count.is_some() {
+        return Err(
+            "--from, --until and --jobs select from a job log, and this is a trace of VMs".into()
+        );
+    }
+    let step = options.step.or((parsed[0].format != Format::Csv).then_some(PUBLISHED_STEP));
+    let mut notes: Vec<String> = parsed.iter().flat_map(|file| file.notes.clone()).collect();
+    notes.sort();
+    notes.dedup();
+    let mut trace = grid::build(
+        parsed.into_iter().flat_map(|file| file.series).collect(),
+        step,
+        &options.sizes,
+    )?;
+    trace.notes.extend(notes);
+    Ok(trace)
 }
 
 fn list_files(path: &Path) -> Result<Vec<PathBuf>, InputError> {
@@ -110,16 +138,22 @@ fn list_files(path: &Path) -> Result<Vec<PathBuf>, InputError> {
 }
 
 fn parse_file(path: &Path, options: &ReadOptions) -> Result<Parsed, InputError> {
-    input::with_text(path, |text| {
-        let is_table = match options.format {
-            Some(format) => !matches!(format, Format::PlanetLab | Format::Google),
-            None => table::has_header(text),
-        };
-        if is_table {
-            table::parse(path, text, options.format)
-        } else {
-            headerless::parse(path, text, options.format)
-        }
+    input::with_text(path, |text| match options.format {
+        Some(Format::PlanetLab | Format::Google) => headerless::parse(path, text, options.format),
+        Some(Format::Swf) => read_log(path, text),
+        None if table::has_header(text) => table::parse(path, text, None),
+        None if text.starts_with("; ") || swf::is_log(text) => read_log(path, text),
+        None => headerless::parse(path, text, None),
+        Some(_) => table::parse(path, text, options.format),
+    })
+}
+
+fn read_log(path: &Path, text: &str) -> Result<Parsed, InputError> {
+    Ok(Parsed {
+        format: Format::Swf,
+        jobs: swf::parse(path, text)?,
+        series: Vec::new(),
+        notes: Vec::new(),
     })
 }
 

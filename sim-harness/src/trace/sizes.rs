@@ -13,6 +13,13 @@ pub struct Sizes {
     pub memory: Vec<Mib>,
 }
 
+/// A size of one-core VM that jobs may be given.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+pub struct VmType {
+    pub mhz: Mhz,
+    pub memory_mib: Mib,
+}
+
 /// What a VM's rows have said of its size.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Stated {
@@ -101,6 +108,25 @@ impl Basis {
 }
 
 impl Sizes {
+    /// For jobs, the two lists are paired. A list of one serves every type.
+    pub(super) fn types(&self) -> Result<Vec<VmType>, String> {
+        let speeds = if self.core_mhz.is_empty() { &DEFAULT_CORE_MHZ[..] } else { &self.core_mhz };
+        let memory = if self.memory.is_empty() { &DEFAULT_MEMORY[..] } else { &self.memory };
+        if self.cores.iter().any(|&cores| cores != 1) {
+            return Err(
+                "a job has a one-core VM for each processor, so --vm-cores does not apply".into()
+            );
+        }
+        if speeds.len() != memory.len() && speeds.len().min(memory.len()) > 1 {
+            return Err(
+                "for jobs, --vm-mhz and --vm-memory must list as many types as each other".into()
+            );
+        }
+        let pairs =
+            speeds.iter().cycle().zip(memory.iter().cycle()).take(speeds.len().max(memory.len()));
+        Ok(pairs.map(|(&mhz, &memory_mib)| VmType { mhz, memory_mib }).collect())
+    }
+
     /// The size of VM `index` of `count`. The peaks are of use that was given in absolute units.
     pub(super) fn resolve(
         &self,

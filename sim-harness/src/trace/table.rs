@@ -84,7 +84,7 @@ pub(super) fn parse(path: &Path, text: &str, format: Option<Format>) -> Result<P
     let unknown = header.columns.unknown().map(quoted).join(", ");
     let note = (format == Format::Csv && !unknown.is_empty())
         .then(|| format!("Columns that were not read: {unknown}."));
-    Ok(Parsed { format, series, notes: note.into_iter().collect() })
+    Ok(Parsed { format, jobs: Default::default(), series, notes: note.into_iter().collect() })
 }
 
 /// A VM's own file repeats a time now and then, but not in one row of three.
@@ -208,7 +208,15 @@ impl<'a> Rows<'a> {
             return Err("the number of cores must be a whole number, up to a million".into());
         }
 
+        let given = |field| text(field).filter(|cell| !cell.is_empty());
+        let class = given(Field::Class)
+            .map(|cell| cell.parse().map_err(|error| format!("{}: {error}", quoted(cell))))
+            .transpose()?;
+        let score = number(Field::CacheScore)?
+            .map(|score| score.to_string().parse().map_err(|error| format!("{score}: {error}")))
+            .transpose()?;
         let series = self.series_named(text(Field::Vm))?;
+        series.label(class, score)?;
         series.size.update(cores, core_mhz, cpu_size, memory_size);
         if let (Some(mhz), Some(percent)) = (cpu_mhz, cpu_percent) {
             series.size.note_both_units(mhz, percent);

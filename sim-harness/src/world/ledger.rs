@@ -1,22 +1,17 @@
 //! The truth about where each VM runs, kept apart from what the manager and agents believe.
 //! It checks each event against the invariants, and feeds the meter.
 
-use ebb_core::{Capacity, HostId, Limits, Mbps, Mhz, Mib, Resources, Sample, Time, VmId};
+use ebb_core::{Capacity, HostId, Limits, Mbps, Mhz, Resources, Sample, Time, VmId, slowdown};
 
+use super::Violation;
+use super::jobs::{Chore, Jobs};
 use super::meter::{Activity, Demand, Meter};
+use crate::trace::Seat;
 use crate::{Event, EventKind, Run, Scenario, Timeline};
 
 /// The extra load on a migration's destination, as a share of the VM's CPU demand.
 const MIGRATION_LOAD: f64 = 0.1;
-
-/// A broken invariant. It is a fault in Ebb, never in the input.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("invariant broken at {time} s on {host}: {broken}")]
-pub struct Violation {
-    pub time: Time,
-    pub host: String,
-    pub broken: String,
-}
+const HOST_LOAD_ROWS_MAX: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Power {
@@ -25,38 +20,45 @@ pub enum Power {
     Asleep,
 }
 
-struct HostRecord {
-    capacity: Capacity,
-    power: Power,
-    residents: Vec<VmId>,
-    inbound: Vec<VmId>,
-    migrations: u32,
+pub(super) struct HostRecord {
+    pub capacity: Capacity,
+    pub power: Power,
+    pub residents: Vec<VmId>,
+    pub inbound: Vec<VmId>,
+    pub migrations: u32,
+    /// How many residents have a class or a score, or are part of a job.
+    labelled: usize,
     activity: Activity,
     since: Time,
 }
 
 #[derive(Clone, Copy, Default)]
-struct VmRecord {
-    host: Option<HostId>,
-    bound_for: Option<HostId>,
+pub(super) struct Whereabouts {
+    pub host: Option<HostId>,
+    pub bound_for: Option<HostId>,
 }
 
 pub struct Ledger<'a> {
-    scenario: Scenario<'a>,
-    limits: Limits,
-    hosts: Vec<HostRecord>,
-    vms: Vec<VmRecord>,
+    pub(super) scenario: Scenario<'a>,
+    pub(super) limits: Limits,
+    pub(super) hosts: Vec<HostRecord>,
+    vms: Vec<Whereabouts>,
+    pub(super) jobs: Jobs<'a>,
+    /// Of the jobs' VMs that run.
+    job_demand: Demand,
+    /// Set as the last step ends.
+    ended: bool,
     /// Each VM's demand in this step and the one before; `None` while the trace has it stopped.
     demands: Vec<Option<Resources>>,
     previous_demands: Vec<Option<Resources>>,
     demand: Demand,
     demand_since: Time,
     step: usize,
-    now: Time,
+    pub(super) now: Time,
     hosts_on: usize,
     /// The most hosts on in this millisecond, within which the manager may act in any order.
-    hosts_on_high: usize,
-    migrations: usize,
+    pub(super) hosts_on_high: usize,
+    pub(super) migrations: usize,
     migrations_in_step: u32,
     meter: Meter,
     timeline: Timeline,
@@ -73,6 +75,7 @@ impl<'a> Ledger<'a> {
             residents: Vec::new(),
             inbound: Vec::new(),
             migrations: 0,
+            labelled: 0,
             activity: Activity::default(),
             since: Time::ZERO,
         });
@@ -80,7 +83,10 @@ impl<'a> Ledger<'a> {
             scenario,
             limits,
             hosts: hosts.collect(),
-            vms: vec![VmRecord::default(); trace.vms().len()],
+            vms: vec![Whereabouts::default(); trace.vms().len()],
+            jobs: Jobs::new(&scenario),
+            job_demand: Demand::default(),
+            ended: false,
             demands: Vec::new(),
             previous_demands: Vec::new(),
             demand: Demand::default(),
@@ -100,7 +106,47 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn host_of(&self, vm: VmId) -> Option<HostId> {
-        self.vms[vm.0 as usize].host
+        self.whereabouts(vm).host
+    }
+
+    pub(super) fn whereabouts(&self, vm: VmId) -> Whereabouts {
+        Seat::of(vm).map_or_else(|| self.vms[vm.0 as usize], |seat| self.jobs.whereabouts(seat))
+    }
+
+    fn set_whereabouts(&mut self, vm: VmId, whereabouts: Whereabouts) {
+        match Seat::of(vm) {
+            Some(seat) => self.jobs.set_whereabouts(self.now, seat, whereabouts),
+            None => self.vms[vm.0 as usize] = whereabouts,
+        }
+    }
+
+    /// A job's VM always demands the same. Any other's is in `demands`.
+    #[inline]
+    fn demand_of(&self, vm: VmId, demands: &[Option<Resources>]) -> Option<Resources> {
+        Seat::of(vm).map_or_else(
+            || demands[vm.0 as usize],
+            |seat| Some(self.scenario.trace.jobs()[seat.job].demand),
+        )
+    }
+
+    /// Whether this VM of a job has done its work.
+    pub fn is_done(&self, seat: Seat) -> bool {
+        self.jobs.is_done(seat)
+    }
+
+    /// Call this after any event, before time moves on.
+    pub fn next_chore_at(&mut self) -> Option<Time> {
+        self.jobs.next_chore_at()
+    }
+
+    pub fn take_chore(&mut self, now: Time) -> Option<Chore> {
+        self.advance_to(now);
+        self.jobs.take_chore(self.now)
+    }
+
+    /// Whether a step that ended now would be the last: the trace is over, and so are its jobs.
+    pub fn is_over_at(&self, step: usize) -> bool {
+        step >= self.scenario.trace.steps() && self.jobs.is_over(self.scenario.trace.time_of(step))
     }
 
     pub fn residents(&self, host: HostId) -> &[VmId] {
@@ -122,25 +168,30 @@ impl<'a> Ledger<'a> {
     /// What a host measured in the step that has just ended.
     pub fn samples(&self, host: HostId) -> Vec<Sample> {
         let sample =
-            |&vm: &VmId| Some(Sample { vm, demand: self.previous_demands[vm.0 as usize]? });
+            |&vm: &VmId| Some(Sample { vm, demand: self.demand_of(vm, &self.previous_demands)? });
         let mut samples = Vec::with_capacity(self.residents(host).len());
         samples.extend(self.residents(host).iter().filter_map(sample));
         samples
     }
 
-    /// Time never goes back, and stops at the end of the trace.
+    /// Time never goes back, and stops at the end of the run.
     pub fn advance_to(&mut self, time: Time) {
         let trace = self.scenario.trace;
         if time > self.now {
             self.hosts_on_high = self.hosts_on;
         }
-        while self.step < trace.steps() && trace.time_of(self.step + 1) <= time {
+        while !self.ended && trace.time_of(self.step + 1) <= time {
             self.step += 1;
             self.now = trace.time_of(self.step);
             self.end_step();
-            self.begin_step();
+            self.ended = self.is_over_at(self.step);
+            if !self.ended {
+                self.begin_step();
+            }
         }
-        self.now = time.clamp(self.now, trace.end());
+        if !self.ended {
+            self.now = time.max(self.now);
+        }
     }
 
     pub fn apply(&mut self, event: Event) -> Result<(), Violation> {
@@ -178,102 +229,58 @@ impl<'a> Ledger<'a> {
         Ok(())
     }
 
-    pub fn violation(&self, host: HostId, broken: impl Into<String>) -> Violation {
-        Violation {
-            time: self.now,
-            host: self.scenario.fleet.host(host).name.to_string(),
-            broken: broken.into(),
-        }
-    }
-
-    /// Runs to the end of the trace with no further events.
+    /// Runs to the end of the trace, or of this step if that is later, with no further events.
     pub fn finish(mut self) -> Run {
-        let end = self.scenario.trace.end();
-        self.advance_to(end);
-        let results = self.meter.results(self.vms.len(), self.hosts.len(), end);
+        let trace = self.scenario.trace;
+        self.advance_to(trace.end().max(trace.time_of(self.step + 1)));
+        let mut results = self.meter.results(trace.vm_count(), self.hosts.len(), self.now);
+        let jobs = self.jobs.results();
+        results.jobs = crate::JobResults {
+            hpc_slowdown: jobs.hpc_slowdown.or(results.jobs.hpc_slowdown),
+            ..jobs
+        };
         Run { results, timeline: self.timeline, events: self.events, waiting: Vec::new() }
     }
 
-    fn check(&self, event: &Event) -> Result<(), &'static str> {
-        let require = |holds: bool, broken| if holds { Ok(()) } else { Err(broken) };
-        let host = &self.hosts[event.host.index()];
-        let record = |vm: VmId| self.vms[vm.0 as usize];
-        let may_take = |vm: VmId| {
-            let size = |vm: &VmId| &self.scenario.trace.vm(*vm).vm;
-            let held: Mib =
-                host.residents.iter().chain(&host.inbound).map(|vm| size(vm).memory).sum();
-            require(host.power == Power::Awake, "a VM was sent to a host that is not awake")?;
-            require(
-                host.capacity.fit(held, size(&vm)).is_ok(),
-                "a VM was sent to a host without the RAM or cores",
-            )
-        };
-        match event.kind {
-            EventKind::Start { vm } => {
-                require(record(vm).host.is_none(), "a VM runs twice").and(may_take(vm))
-            }
-            EventKind::Stop { vm } => require(
-                record(vm).host == Some(event.host) && record(vm).bound_for.is_none(),
-                "a VM stopped where it did not run",
-            ),
-            EventKind::MigrateBegin { vm, from } => {
-                require(
-                    record(vm).host == Some(from) && from != event.host,
-                    "a VM left a host that it was not on",
-                )?;
-                require(record(vm).bound_for.is_none(), "a VM is in two migrations")?;
-                let busiest = host.migrations.max(self.hosts[from.index()].migrations);
-                require(
-                    busiest < self.limits.migrations_per_host,
-                    "a host is over its cap on migrations",
-                )?;
-                let cap = self.limits.migrations_in_cluster(self.hosts_on_high);
-                require(self.migrations < cap, "the cluster is over its cap on migrations")
-                    .and(may_take(vm))
-            }
-            EventKind::MigrateEnd { vm, from } | EventKind::MigrateAbort { vm, from } => require(
-                record(vm).host == Some(from) && record(vm).bound_for == Some(event.host),
-                "a migration ended that had not begun",
-            ),
-            EventKind::Wake => {
-                require(host.power == Power::Asleep, "a host was woken that was not asleep")
-            }
-            EventKind::Ready => {
-                require(host.power == Power::Booting, "a host came up without a boot")
-            }
-            EventKind::Sleep => {
-                require(host.power == Power::Awake, "a host slept that was not awake")?;
-                require(
-                    host.residents.is_empty() && host.inbound.is_empty(),
-                    "a host slept with a VM",
-                )
-            }
-        }
-    }
-
     fn set_host(&mut self, vm: VmId, host: Option<HostId>) {
-        let before = std::mem::replace(&mut self.vms[vm.0 as usize].host, host);
+        let (before, trace) = (self.host_of(vm), self.scenario.trace);
+        self.set_whereabouts(vm, Whereabouts { host, bound_for: None });
+        let labelled = usize::from(Seat::of(vm).is_some() || trace.vm(vm).vm.label.is_some());
         if let Some(before) = before {
-            self.hosts[before.index()].residents.retain(|&other| other != vm);
+            let record = &mut self.hosts[before.index()];
+            record.residents.retain(|&other| other != vm);
+            record.labelled -= labelled;
             self.refresh(before);
         }
         if let Some(host) = host {
             self.hosts[host.index()].residents.push(vm);
+            self.hosts[host.index()].labelled += labelled;
         }
-        if let Some(demand) =
-            self.demands[vm.0 as usize].filter(|_| before.is_some() != host.is_some())
-        {
-            self.meter_demand();
-            let waiting = &mut self.demand;
-            (waiting.waiting_cpu, waiting.waiting_vms) = match host {
-                Some(_) => (waiting.waiting_cpu - demand.cpu, waiting.waiting_vms - 1),
-                None => (waiting.waiting_cpu + demand.cpu, waiting.waiting_vms + 1),
-            };
+        let Some(demand) =
+            self.demand_of(vm, &self.demands).filter(|_| before.is_some() != host.is_some())
+        else {
+            return;
+        };
+        self.meter_demand();
+        let sign = if host.is_some() { 1.0 } else { -1.0 };
+        if Seat::of(vm).is_some() {
+            // A job that waits is delayed, and loses nothing, so only one that runs has a demand.
+            for total in [&mut self.demand, &mut self.job_demand] {
+                (total.cpu, total.network) =
+                    (total.cpu + demand.cpu * sign, total.network + demand.network * sign);
+                total.vms = total.vms.strict_add_signed(sign as isize);
+            }
+        } else {
+            self.demand.waiting_cpu -= demand.cpu * sign;
+            self.demand.waiting_vms = self.demand.waiting_vms.strict_add_signed(-sign as isize);
         }
     }
 
     fn set_migrating(&mut self, vm: VmId, from: HostId, to: HostId, migrating: bool) {
-        self.vms[vm.0 as usize].bound_for = migrating.then_some(to);
+        self.set_whereabouts(
+            vm,
+            Whereabouts { host: Some(from), bound_for: migrating.then_some(to) },
+        );
         let inbound = &mut self.hosts[to.index()].inbound;
         if migrating {
             inbound.push(vm)
@@ -307,7 +314,11 @@ impl<'a> Ledger<'a> {
             .push(self.meter.take_joules() / self.scenario.trace.step().as_secs_f64());
         self.timeline.awake_hosts.push(self.hosts_on as u32);
         self.timeline.migrations.push(std::mem::take(&mut self.migrations_in_step));
-        if self.scenario.settings.host_loads {
+        let steps = self.scenario.trace.steps();
+        if self.scenario.settings.host_loads
+            && self.step <= steps
+            && self.step.is_multiple_of(steps.div_ceil(HOST_LOAD_ROWS_MAX))
+        {
             let load = |host: &HostRecord| {
                 if host.power == Power::Asleep {
                     f32::NAN
@@ -323,7 +334,7 @@ impl<'a> Ledger<'a> {
         std::mem::swap(&mut self.demands, &mut self.previous_demands);
         self.demands.clear();
         self.demands.extend(self.scenario.trace.vms().iter().map(|entry| entry.demand(self.step)));
-        self.demand = Demand::default();
+        self.demand = self.job_demand;
         for (demand, record) in self.demands.iter().zip(&self.vms) {
             let Some(demand) = demand else { continue };
             self.demand.cpu += demand.cpu;
@@ -335,7 +346,7 @@ impl<'a> Ledger<'a> {
             }
         }
         for host in self.scenario.fleet.ids() {
-            if self.power(host) == Power::Awake {
+            if self.power(host) == Power::Awake && (self.step == 0 || !self.vms.is_empty()) {
                 self.refresh(host);
             }
         }
@@ -351,14 +362,21 @@ impl<'a> Ledger<'a> {
                 self.now,
             );
         }
+        let host = &self.hosts[id.index()];
         let total = |vms: &[VmId]| {
-            vms.iter().filter_map(|vm| self.demands[vm.0 as usize]).sum::<Resources>()
+            vms.iter().filter_map(|&vm| self.demand_of(vm, &self.demands)).sum::<Resources>()
         };
         let (own, migration_load): (Resources, Mhz) =
             (total(&host.residents), total(&host.inbound).cpu * MIGRATION_LOAD);
         let (cpu, network): (Mhz, Mbps) = (own.cpu + migration_load, own.network);
         let capacity = host.capacity.resources;
         let utilisation = cpu / capacity.cpu;
+        let (hpc_vms, hpc_slowdown) = if host.labelled > 0 {
+            self.slow_down(id, utilisation.max(1.0).recip())
+        } else {
+            (0.0, 0.0)
+        };
+        let host = &mut self.hosts[id.index()];
         host.activity = Activity {
             power: match host.power {
                 Power::Awake => spec.power.at(utilisation),
@@ -371,6 +389,23 @@ impl<'a> Ledger<'a> {
             utilisation,
             unserved: (cpu - capacity.cpu).max(Mhz(0.0)),
             migration_load,
+            memory: own.memory / capacity.memory,
+            network: network / capacity.network,
+            hpc_vms,
+            hpc_slowdown,
         };
+    }
+
+    /// Sets the pace of a host's jobs. Gives the count and summed slowdown of its other HPC VMs.
+    fn slow_down(&mut self, id: HostId, granted: f64) -> (f64, f64) {
+        let (residents, trace) = (&self.hosts[id.index()].residents, self.scenario.trace);
+        let score = residents.iter().map(|&vm| trace.footprint(vm).score.get()).sum();
+        self.jobs.set_paces(self.now, residents, granted, score);
+        let lone =
+            residents.iter().filter(|&&vm| Seat::of(vm).is_none()).map(|&vm| trace.footprint(vm));
+        let slowdowns = lone
+            .filter(|vm| vm.class.is_hpc())
+            .map(|vm| slowdown::cache(vm.score, score - vm.score.get()) / granted);
+        slowdowns.fold((0.0, 0.0), |(count, sum), slowdown| (count + 1.0, sum + slowdown))
     }
 }

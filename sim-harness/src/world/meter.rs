@@ -3,9 +3,12 @@
 use ebb_core::{Mbps, Mhz, Resources, Time, Watts};
 
 use super::Floor;
-use crate::{Fleet, Results};
+use crate::{Fleet, JobResults, Results};
 
 const JOULES_PER_KWH: f64 = 3.6e6;
+/// An awake host's cooling takes this much, and its own power over the coefficient.
+const COOLING_BASE: Watts = Watts(10.0);
+const COOLING_COEFFICIENT: f64 = 3.2;
 
 /// What one host is doing, until the next change.
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,6 +20,12 @@ pub(super) struct Activity {
     pub utilisation: f64,
     pub unserved: Mhz,
     pub migration_load: Mhz,
+    /// Shares of capacity.
+    pub memory: f64,
+    pub network: f64,
+    /// Of HPC VMs that are part of no job: how many, and the sum of their slowdowns.
+    pub hpc_vms: f64,
+    pub hpc_slowdown: f64,
 }
 
 /// The fleet's demand, until the next change.
@@ -43,6 +52,11 @@ pub(super) struct Meter {
     hosts_with_vms: f64,
     overloaded_hosts: f64,
     utilisation: f64,
+    memory: f64,
+    network: f64,
+    pue: f64,
+    hpc_vms: f64,
+    hpc_slowdown: f64,
     demand_mhz: f64,
     unserved_mhz: f64,
     migration_mhz: f64,
@@ -74,11 +88,18 @@ impl Meter {
         self.joules += activity.power.0 * seconds;
         if activity.awake {
             self.awake_hosts += seconds;
+            self.pue +=
+                (1.0 + COOLING_COEFFICIENT.recip() + COOLING_BASE / activity.power.max(Watts(1.0)))
+                    * seconds;
             self.unserved_mhz += activity.unserved.0 * seconds;
             self.migration_mhz += activity.migration_load.0 * seconds;
         }
         if activity.runs_vms {
             self.hosts_with_vms += seconds;
+            self.memory += activity.memory.min(1.0) * seconds;
+            self.network += activity.network.min(1.0) * seconds;
+            self.hpc_vms += activity.hpc_vms * seconds;
+            self.hpc_slowdown += activity.hpc_slowdown * seconds;
             self.utilisation += activity.utilisation.min(1.0) * seconds;
             self.overloaded_hosts += if activity.overloaded { seconds } else { 0.0 };
         }
@@ -129,6 +150,14 @@ impl Meter {
             mean_awake_hosts: ratio(self.awake_hosts, seconds),
             mean_cpu_pct: 100.0 * ratio(self.utilisation, self.hosts_with_vms),
             waiting_vm_hours: self.waiting_vms / 3600.0,
+            cpu_util_pct: 100.0 * ratio(self.utilisation, self.awake_hosts),
+            memory_util_pct: 100.0 * ratio(self.memory, self.awake_hosts),
+            network_util_pct: 100.0 * ratio(self.network, self.awake_hosts),
+            pue: ratio(self.pue, self.awake_hosts),
+            jobs: JobResults {
+                hpc_slowdown: (self.hpc_vms > 0.0).then(|| self.hpc_slowdown / self.hpc_vms),
+                ..JobResults::default()
+            },
             cloudsim: None,
         }
     }

@@ -13,17 +13,23 @@ impl History {
     /// The first sample also stands for the time before it, so that a young VM does not look like
     /// a sudden rise in the sum of older ones.
     pub fn push(&mut self, mhz: f64) {
+        self.push_sample([mhz]);
+    }
+
+    /// A sample of several numbers takes as many places.
+    #[inline]
+    pub(super) fn push_sample<const N: usize>(&mut self, sample: [f64; N]) {
         if self.len == 0 {
-            self.values.fill(mhz);
+            *self = Self::assumed(sample);
         }
-        self.values.copy_within(..WINDOW - 1, 1);
-        self.values[0] = mhz;
-        self.len = WINDOW.min(self.len + 1);
+        self.values.copy_within(..WINDOW - N, N);
+        self.values[..N].copy_from_slice(&sample);
+        self.len = WINDOW.min(self.len + N);
     }
 
     /// A demand that has not been measured, and is assumed to be steady.
-    pub fn assumed(mhz: f64) -> Self {
-        Self { values: [mhz; WINDOW], len: 0 }
+    pub(super) fn assumed<const N: usize>(sample: [f64; N]) -> Self {
+        Self { values: std::array::from_fn(|index| sample[index % N]), len: 0 }
     }
 
     pub fn values(&self) -> &[f64] {

@@ -3,6 +3,7 @@
 
 mod bayes;
 mod detector;
+mod gauge;
 mod history;
 mod placer;
 mod planner;
@@ -11,8 +12,10 @@ mod sketch;
 
 use super::{Choice, Definition, Parameter, Params, Policy, PolicyError};
 pub use detector::{Detector, Trend};
+pub use gauge::Gauge;
 pub use history::History;
 pub use placer::{Bin, Placer, Volume};
+pub(super) use planner::Planner;
 pub use selector::{Candidate, Pick, Rule, Selector};
 
 const PARAMETERS: &[Parameter] = &[
@@ -47,6 +50,7 @@ macro_rules! family {
                 about: $about,
                 parameters: PARAMETERS,
                 limited: false,
+                admission: false,
                 build: |params| Ok(Recipe::new(Placer::$placer, params)?.into_policy()),
             },
         )),+];
@@ -79,6 +83,7 @@ enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Recipe {
     pub detector: Detector,
+    pub gauge: Gauge,
     pub selector: Rule,
     pub placer: Placer,
 }
@@ -91,8 +96,13 @@ impl Recipe {
         Self::new(*placer, choice.params()).ok()
     }
 
+    /// Under MDOBP, a DiscreteHPC VM moves only inside its rack.
+    fn heeds_racks(&self) -> bool {
+        self.placer == Placer::Mdobp
+    }
+
     pub fn into_policy(self) -> Policy {
-        Policy { manager: Box::new(planner::Planner::new(self)), agent: None }
+        Policy { manager: Box::new(Planner::new(self)), agent: None }
     }
 
     fn new(placer: Placer, params: &Params) -> Result<Self, PolicyError> {
@@ -115,6 +125,6 @@ impl Recipe {
                 trend: Trend::local(kind == Kind::Lrr),
             },
         };
-        Ok(Self { detector, selector: params.choice("selector")?, placer })
+        Ok(Self { detector, gauge: Gauge::Cpu, selector: params.choice("selector")?, placer })
     }
 }

@@ -1,8 +1,11 @@
 //! Where a VM goes: the bin-packing heuristics.
 
+use nalgebra::Vector3;
 use ordered_float::OrderedFloat;
 
-use crate::{HostId, Mhz, Mib, Watts};
+use crate::{HostId, Mbps, Mhz, Mib, Watts};
+
+const COSINE_TIE: f64 = 1e-9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placer {
@@ -15,16 +18,35 @@ pub enum Placer {
     Ffd,
     Bfd,
     Wfd,
+    /// Multi-dimensional online bin packing, as in EAMDOBP.
+    Mdobp,
 }
 
-/// CPU and RAM together.
+/// CPU and RAM together. Only MDOBP looks at bandwidth.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Volume {
     pub cpu: Mhz,
     pub memory: Mib,
+    pub network: Mbps,
 }
 
 impl Volume {
+    /// MDOBP's cost for a VM of this volume: how its shape differs from that of the room left on a
+    /// host and, for a tie, how large that room is.
+    pub fn misalignment(self, load: Volume, capacity: Volume) -> (f64, f64) {
+        let shares = |part: Volume| {
+            Vector3::new(
+                part.cpu / capacity.cpu,
+                part.memory / capacity.memory,
+                part.network / capacity.network,
+            )
+        };
+        let (demand, room) =
+            (shares(self), (shares(capacity) - shares(load)).sup(&Vector3::zeros()));
+        let cosine = demand.dot(&room) / (demand.norm() * room.norm()).max(f64::MIN_POSITIVE);
+        (-(cosine / COSINE_TIE).round(), room.norm())
+    }
+
     /// Each part counts as a share of `scale`, or the units would decide the result.
     fn norm(self, scale: Volume) -> f64 {
         let (cpu, memory) = (self.cpu / scale.cpu, self.memory / scale.memory);
@@ -47,7 +69,9 @@ impl Placer {
     pub fn sort<T>(self, vms: &mut [T], scale: Volume, volume: impl Fn(&T) -> Volume) {
         match self {
             Self::Ff => {}
-            Self::Pabfd | Self::Mwfd => vms.sort_by_key(|vm| OrderedFloat(-volume(vm).cpu.0)),
+            Self::Pabfd | Self::Mwfd | Self::Mdobp => {
+                vms.sort_by_key(|vm| OrderedFloat(-volume(vm).cpu.0))
+            }
             _ => vms.sort_by_key(|vm| OrderedFloat(-volume(vm).norm(scale))),
         }
     }
@@ -74,13 +98,14 @@ impl Placer {
 
     /// Compared in order. Hosts that are on come first, except under PABFD, which counts the watts.
     #[inline(always)]
-    fn cost(self, vm: Volume, scale: Volume, host: &impl Bin) -> (bool, f64, f64, f64) {
+    pub(super) fn cost(self, vm: Volume, scale: Volume, host: &impl Bin) -> (bool, f64, f64, f64) {
         let size = || host.capacity().norm(scale);
         let remaining = || {
             let (capacity, load) = (host.capacity(), host.load());
             Volume {
                 cpu: capacity.cpu - load.cpu - vm.cpu,
                 memory: capacity.memory - load.memory - vm.memory,
+                ..Volume::default()
             }
             .norm(scale)
         };
@@ -94,6 +119,11 @@ impl Placer {
                     -size(),
                 );
             }
+            Self::Mdobp if host.is_on() => {
+                let (angle, room) = vm.misalignment(host.load(), host.capacity());
+                return (false, angle, room, 0.0);
+            }
+            Self::Mdobp => -host.capacity().cpu.0 / host.peak_power().0,
             Self::Mwfd => -host.added_power(vm.cpu).0,
             Self::PercentageUtil => -host.load().norm(scale) / size(),
             Self::AbsoluteCapacity => -size(),
@@ -114,7 +144,7 @@ mod tests {
     struct Host(u32, f64, f64, f64);
 
     fn square(side: f64) -> Volume {
-        Volume { cpu: Mhz(side), memory: Mib(side) }
+        Volume { cpu: Mhz(side), memory: Mib(side), network: Mbps(side) }
     }
 
     impl Bin for Host {
@@ -166,12 +196,29 @@ mod tests {
     }
 
     #[test]
+    fn mdobp_takes_the_room_most_like_the_vm_and_then_the_smaller() {
+        let volume = |cpu, memory, network| Volume {
+            cpu: Mhz(cpu),
+            memory: Mib(memory),
+            network: Mbps(network),
+        };
+        let cost = |load| volume(20.0, 10.0, 0.0).misalignment(load, square(100.0));
+        let (alike, alike_and_smaller) =
+            (cost(volume(20.0, 60.0, 100.0)), cost(volume(60.0, 80.0, 100.0)));
+        assert_eq!((alike.0, alike_and_smaller.0), (-1e9, -1e9));
+        assert!(alike_and_smaller < alike);
+        // (0.2, 0.1, 0) against (0.4, 0.8, 0) has a cosine of 0.8.
+        assert_eq!(cost(volume(60.0, 20.0, 100.0)).0, -0.8e9);
+    }
+
+    #[test]
     fn vms_are_ordered_by_arrival_by_cpu_or_by_both_resources() {
         let order = |placer: Placer| {
             let mut vms = [(1, 1), (5, 1), (4, 9)];
             placer.sort(&mut vms, square(10.0), |&(cpu, memory)| Volume {
                 cpu: Mhz(cpu.into()),
                 memory: Mib(memory.into()),
+                ..Volume::default()
             });
             vms.map(|(cpu, _)| cpu)
         };

@@ -4,15 +4,15 @@
 use ordered_float::OrderedFloat;
 use rustc_hash::FxHashMap;
 
-use super::sketch::{Item, Sketch};
-use super::{Bin, Candidate, History, Placer, Recipe, Selector};
+use super::sketch::{Item, Sketch, Slot};
+use super::{Bin, Candidate, History, Recipe, Selector};
 use crate::manager::{Cluster, Host, HostState};
 use crate::message::{Offer, Purpose};
-use crate::policy::{ManagerPolicy, Matchmaker, Move, Plan};
+use crate::policy::{ManagerPolicy, Matchmaker, Move, Plan, seating};
 use crate::random::Stream;
-use crate::{HostId, VmId};
+use crate::{Class, HostId, NameId, VmId};
 
-pub(super) struct Planner {
+pub(in crate::policy) struct Planner {
     recipe: Recipe,
     selector: Selector,
     histories: FxHashMap<VmId, History>,
@@ -33,10 +33,11 @@ impl Planner {
         };
         let mut count = 0;
         for guest in guests() {
-            self.histories.entry(guest.id()).or_default().push(guest.demand.cpu.0);
+            self.recipe.gauge.record(self.histories.entry(guest.id()).or_default(), &guest.demand);
             count += 1;
         }
-        if self.histories.len() > count {
+        // VMs that have gone are cleared out once they are many.
+        if self.histories.len() > count + count / 4 {
             let mut all = std::mem::take(&mut self.histories);
             self.histories = guests().filter_map(|guest| all.remove_entry(&guest.id())).collect();
         }
@@ -47,29 +48,58 @@ impl ManagerPolicy for Planner {
     fn review(&mut self, cluster: &Cluster, stream: &mut Stream) -> Plan {
         self.observe(cluster);
         let (mut sketch, mut plan) =
-            (Sketch::new(cluster, &self.histories, &self.recipe.detector), Plan::default());
-        relieve(&mut sketch, self.recipe.placer, &mut self.selector, stream, &mut plan);
-        drain(&mut sketch, self.recipe.placer, cluster, &mut plan);
+            (Sketch::new(cluster, &self.histories, &self.recipe), Plan::default());
+        relieve(&mut sketch, &mut self.selector, stream, &mut plan);
+        drain(&mut sketch, cluster, &mut plan);
         plan
     }
 
     fn place(&mut self, cluster: &Cluster, offer: &Offer, source: Option<&Host>) -> Option<HostId> {
-        let sketch = Sketch::new(cluster, &self.histories, &self.recipe.detector);
-        let found = sketch.find(self.recipe.placer, &sketch.item(&offer.guest), true, |_| true);
+        let sketch = Sketch::new(cluster, &self.histories, &self.recipe);
+        let found = sketch.find(
+            &sketch.item(&offer.guest),
+            true,
+            sketch
+                .slots
+                .iter()
+                .filter(|slot| source.is_none_or(|source| source.id != slot.host.id)),
+        );
         // A host that the detector dislikes is better than no host.
         found
             .map(|index| sketch.slots[index].host.id)
             .or_else(|| Matchmaker.place(cluster, offer, source))
     }
+
+    fn place_gang(
+        &mut self,
+        cluster: &Cluster,
+        offer: &Offer,
+        count: usize,
+    ) -> Option<Vec<HostId>> {
+        let mut sketch = Sketch::new(cluster, &self.histories, &self.recipe);
+        let chosen = sketch.deal(&sketch.item(&offer.guest), count);
+        let mut hosts: Vec<HostId> =
+            chosen.into_iter().map(|index| sketch.slots[index].host.id).collect();
+        if hosts.len() < count {
+            // Likewise.
+            let mut taken = vec![0; cluster.hosts().len()];
+            hosts.iter().for_each(|host| taken[host.index()] += 1);
+            let left = cluster.hosts().iter().map(|host| {
+                (host, host.free_seats(&offer.guest.vm).saturating_sub(taken[host.id.index()]))
+            });
+            hosts.extend(seating::fill(left).take(count - hosts.len()));
+        }
+        Some(hosts)
+    }
 }
 
-fn relieve(
-    sketch: &mut Sketch,
-    placer: Placer,
-    selector: &mut Selector,
-    stream: &mut Stream,
-    plan: &mut Plan,
-) {
+/// Whether a VM on the slot `source` may move to `target`, as far as racks go.
+fn is_in_reach(sketch: &Sketch, item: &Item, source: usize, target: &Slot) -> bool {
+    let is_bound = sketch.recipe.heeds_racks() && item.guest.class() == Class::Discrete;
+    !is_bound || sketch.slots[source].host.rack == target.host.rack
+}
+
+fn relieve(sketch: &mut Sketch, selector: &mut Selector, stream: &mut Stream, plan: &mut Plan) {
     let overloaded: Vec<usize> = (0..sketch.slots.len())
         .filter(|&index| sketch.is_overloaded(&sketch.slots[index]))
         .collect();
@@ -98,9 +128,10 @@ fn relieve(
             evicted.push((item, pick, source, sketch.slots[source].vms > 0));
         }
     }
-    placer.sort(&mut evicted, sketch.scale, |(item, ..)| item.volume());
+    sketch.recipe.placer.sort(&mut evicted, sketch.scale, |(item, ..)| item.volume());
     for (item, pick, source, may_strain) in evicted {
-        let Some(index) = sketch.find(placer, &item, may_strain, |_| true) else { continue };
+        let in_reach = sketch.slots.iter().filter(|slot| is_in_reach(sketch, &item, source, slot));
+        let Some(index) = sketch.find(&item, may_strain, in_reach) else { continue };
         let slot = &sketch.slots[index];
         let target = slot.host.id;
         selector.moved(pick, sketch.slots[source].host.id, target, !slot.is_on());
@@ -121,7 +152,8 @@ fn candidate<'a>(item: &Item<'a>) -> Candidate<'a> {
 }
 
 /// Tries the hosts from the least used up. Each is emptied whole or not at all, and wakes none.
-fn drain(sketch: &mut Sketch, placer: Placer, cluster: &Cluster, plan: &mut Plan) {
+fn drain(sketch: &mut Sketch, cluster: &Cluster, plan: &mut Plan) {
+    let mut shortlists = Shortlists::default();
     let mut order: Vec<usize> = (0..sketch.slots.len())
         .filter(|&index| sketch.slots[index].host.state == HostState::Awake)
         .collect();
@@ -133,14 +165,26 @@ fn drain(sketch: &mut Sketch, placer: Placer, cluster: &Cluster, plan: &mut Plan
             continue;
         }
         let mut items: Vec<Item> = rested.map(|guest| sketch.item(guest)).collect();
-        placer.sort(&mut items, sketch.scale, Item::volume);
+        sketch.recipe.placer.sort(&mut items, sketch.scale, Item::volume);
         sketch.slots[source].barred = true;
-        let place = |item: &Item| {
-            sketch
-                .find(placer, item, false, |slot| slot.vms > 0)
-                .inspect(|&index| sketch.give(index, item))
+        let lists: Vec<Option<usize>> =
+            items.iter().map(|item| shortlists.find(sketch, item)).collect();
+        let place = |(item, list): (&Item, Option<usize>)| {
+            let allowed = |slot: &&Slot| slot.vms > 0 && is_in_reach(sketch, item, source, slot);
+            let found = match list.map(|list| &mut shortlists.lists[list].1) {
+                Some(list) => {
+                    list.retain(|&index| !sketch.slots[index].barred);
+                    sketch.find(
+                        item,
+                        false,
+                        list.iter().map(|&index| &sketch.slots[index]).filter(allowed),
+                    )
+                }
+                None => sketch.find(item, false, sketch.slots.iter().filter(allowed)),
+            };
+            found.inspect(|&index| sketch.give(index, item))
         };
-        let targets: Vec<usize> = items.iter().map_while(place).collect();
+        let targets: Vec<usize> = items.iter().zip(lists).map_while(place).collect();
         if targets.len() < items.len() {
             targets.into_iter().zip(&items).for_each(|(index, item)| sketch.revoke(index, item));
             continue;
@@ -151,5 +195,25 @@ fn drain(sketch: &mut Sketch, placer: Placer, cluster: &Cluster, plan: &mut Plan
             .zip(targets)
             .map(|(item, index)| Move { vm: item.guest.id(), target: sketch.slots[index].host.id });
         plan.batches.push((Purpose::Consolidation, moves.collect()));
+    }
+}
+
+/// Jobs bring thousands of VMs that are alike. Hosts only fill up as drains are planned, so one
+/// search of them all serves every such VM.
+#[derive(Default)]
+struct Shortlists<'a> {
+    lists: Vec<(Item<'a>, Vec<usize>)>,
+    by_application: FxHashMap<NameId, Vec<usize>>,
+}
+
+impl<'a> Shortlists<'a> {
+    fn find(&mut self, sketch: &Sketch<'a>, item: &Item<'a>) -> Option<usize> {
+        item.guest.vm.job()?;
+        let known = self.by_application.entry(item.guest.vm.application_id()).or_default();
+        known.iter().rev().copied().find(|&list| self.lists[list].0.is_like(item)).or_else(|| {
+            known.push(self.lists.len());
+            self.lists.push((*item, sketch.shortlist(item)));
+            known.last().copied()
+        })
     }
 }

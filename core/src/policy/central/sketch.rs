@@ -1,32 +1,45 @@
 //! A scratch copy of the cluster, which a plan is tried out on.
 
 use std::cell::OnceCell;
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 
+use ordered_float::OrderedFloat;
 use rustc_hash::FxHashMap;
 
-use super::{Bin, Detector, History, Placer, Volume};
+use super::{Bin, Gauge, History, Recipe, Volume};
 use crate::manager::{Cluster, Host, HostState};
-use crate::{Guest, HostId, Load, Mhz, Mib, Resource, Role, VmId, Watts};
+use crate::{Guest, Held, HostId, Load, Mhz, RackId, Resource, Role, VmId, Watts};
 
 /// A VM with its history.
 #[derive(Clone, Copy)]
 pub(super) struct Item<'a> {
     pub guest: &'a Guest,
     measured: Option<&'a History>,
+    gauge: Gauge,
 }
 
 impl<'a> Item<'a> {
     pub fn volume(&self) -> Volume {
-        Volume { cpu: self.guest.demand.cpu, memory: self.guest.vm.memory }
+        Volume {
+            cpu: self.guest.demand.cpu,
+            memory: self.guest.memory_size,
+            network: self.guest.demand.network,
+        }
     }
 
     pub fn measured(&self) -> &'a [f64] {
         self.measured.map_or(&[], History::values)
     }
 
+    /// Whether a detector and the hard rules on size and score would treat the two alike.
+    pub fn is_like(&self, other: &Item) -> bool {
+        (self.guest.demand, Held::of(self.guest), self.measured)
+            == (other.guest.demand, Held::of(other.guest), other.measured)
+    }
+
     fn history(&self) -> History {
-        self.measured.copied().unwrap_or_else(|| History::assumed(self.guest.demand.cpu.0))
+        self.measured.copied().unwrap_or_else(|| self.gauge.assume(&self.guest.demand))
     }
 }
 
@@ -35,13 +48,20 @@ pub(super) struct Slot<'a> {
     pub host: &'a Host,
     pub load: Load,
     pub vms: usize,
-    held_memory: Mib,
+    held: Held,
     /// Summed only when a detector first asks.
     history: OnceCell<History>,
     /// It may be given no VM.
     pub barred: bool,
     /// A VM is on its way here, so it must not be emptied.
     pub receiving: bool,
+}
+
+impl Slot<'_> {
+    #[inline]
+    fn has_cpu_for(&self, added: &Load) -> bool {
+        self.load.demand.cpu + added.demand.cpu <= self.host.capacity.resources.cpu
+    }
 }
 
 impl Bin for &Slot<'_> {
@@ -54,11 +74,19 @@ impl Bin for &Slot<'_> {
     }
 
     fn capacity(&self) -> Volume {
-        Volume { cpu: self.host.capacity.resources.cpu, memory: self.host.capacity.memory_bound }
+        Volume {
+            cpu: self.host.capacity.resources.cpu,
+            memory: self.host.capacity.memory_bound,
+            network: self.host.capacity.resources.network,
+        }
     }
 
     fn load(&self) -> Volume {
-        Volume { cpu: self.load.demand.cpu, memory: self.load.allocated_memory }
+        Volume {
+            cpu: self.load.demand.cpu,
+            memory: self.load.allocated_memory,
+            network: self.load.demand.network,
+        }
     }
 
     fn peak_power(&self) -> Watts {
@@ -76,100 +104,146 @@ pub(super) struct Sketch<'a> {
     /// Every available host that is on, in order of id, then some that sleep.
     pub slots: Vec<Slot<'a>>,
     /// Sleeping hosts by kind. Only the first of a kind has a slot, since the rest can do no better.
-    sleeping: Vec<VecDeque<&'a Host>>,
+    sleeping: FxHashMap<Kind, VecDeque<&'a Host>>,
     pub scale: Volume,
     histories: &'a FxHashMap<VmId, History>,
-    detector: &'a Detector,
+    pub recipe: &'a Recipe,
 }
+
+/// A model of host and, where a VM may be bound to one, its rack.
+type Kind = (u32, Option<RackId>);
 
 impl<'a> Sketch<'a> {
     pub fn new(
         cluster: &'a Cluster,
         histories: &'a FxHashMap<VmId, History>,
-        detector: &'a Detector,
+        recipe: &'a Recipe,
     ) -> Self {
+        let slots = Vec::with_capacity(cluster.awake().len() + 8);
         let mut sketch = Self {
-            slots: Vec::new(),
-            sleeping: Vec::new(),
+            slots,
+            sleeping: FxHashMap::default(),
             scale: Volume::default(),
             histories,
-            detector,
+            recipe,
         };
+        let mut first_asleep = Vec::new();
         for host in cluster.hosts() {
             sketch.scale.cpu = sketch.scale.cpu.max(host.capacity.resources.cpu);
             sketch.scale.memory = sketch.scale.memory.max(host.capacity.memory_bound);
             if host.is_available() && host.state == HostState::Asleep {
-                match sketch.sleeping.iter_mut().find(|kind| kind[0].spec.is_like(&host.spec)) {
-                    Some(kind) => kind.push_back(host),
-                    None => sketch.sleeping.push([host].into()),
-                }
+                let kind = sketch.sleeping.entry(sketch.kind(host)).or_default();
+                first_asleep.extend(kind.is_empty().then_some(host));
+                kind.push_back(host);
             } else if host.is_available() {
                 sketch.open(host);
             }
         }
-        (0..sketch.sleeping.len()).for_each(|kind| sketch.open(sketch.sleeping[kind][0]));
+        first_asleep.into_iter().for_each(|host| sketch.open(host));
         sketch
     }
 
-    pub fn item(&self, guest: &'a Guest) -> Item<'a> {
-        Item { guest, measured: self.histories.get(&guest.id()) }
+    fn kind(&self, host: &Host) -> Kind {
+        (host.kind, self.recipe.heeds_racks().then_some(host.rack))
     }
 
-    /// The detector judges CPU. Any resource that is past its capacity counts too.
+    pub fn item(&self, guest: &'a Guest) -> Item<'a> {
+        Item { guest, measured: self.histories.get(&guest.id()), gauge: self.recipe.gauge }
+    }
+
+    /// Beside what the detector says, any resource that is past its capacity counts too.
     pub fn is_overloaded(&self, slot: &Slot<'a>) -> bool {
         slot.vms > 0
             && (Self::is_over_capacity(slot, &slot.load)
                 || self.fires(slot, &slot.load, self.history(slot)))
     }
 
-    /// The slot that the placer likes best. An empty one is never refused for load if `may_strain`,
-    /// since a VM that overloads any host by itself has to run somewhere.
-    pub fn find(
-        &self,
-        placer: Placer,
+    /// Of these slots, the one that the placer likes best. An empty one is never refused for load
+    /// if `may_strain`, since a VM that overloads any host by itself has to run somewhere.
+    #[inline]
+    pub fn find<'s>(
+        &'s self,
         item: &Item,
         may_strain: bool,
-        allowed: impl Fn(&Slot) -> bool,
+        among: impl Iterator<Item = &'s Slot<'a>>,
     ) -> Option<usize> {
-        let (added, added_history) = (Load::of(item.guest), item.history());
+        let (added, history) = (Load::of(item.guest), item.history());
         let waived = |slot: &Slot| may_strain && slot.vms == 0;
-        let has_cpu = |slot: &Slot| {
-            slot.load.demand.cpu + added.demand.cpu <= slot.host.capacity.resources.cpu
-        };
-        let candidates = self
-            .slots
-            .iter()
-            .filter(|slot| !slot.barred && (has_cpu(slot) || waived(slot)) && allowed(slot));
+        let candidates =
+            among.filter(|slot| !slot.barred && (slot.has_cpu_for(&added) || waived(slot)));
         let feasible = |slot: &&Slot<'a>| {
-            let stays_calm = || {
-                let (load, mut history) = (slot.load + added, added_history);
-                history.add(self.history(slot));
-                !Self::is_over_capacity(slot, &load) && !self.fires(slot, &load, &history)
-            };
-            slot.host.fit_beside(slot.held_memory, &item.guest.vm).is_ok()
-                && (waived(slot) || stays_calm())
+            slot.host.fit_beside(slot.held, &item.guest.vm).is_ok()
+                && (waived(slot) || self.stays_calm(slot, &added, &history))
         };
-        placer.choose(item.volume(), self.scale, candidates, feasible).map(|slot| slot.index)
+        self.recipe
+            .placer
+            .choose(item.volume(), self.scale, candidates, feasible)
+            .map(|slot| slot.index)
+    }
+
+    #[inline]
+    fn stays_calm(&self, slot: &Slot<'a>, added: &Load, added_history: &History) -> bool {
+        let (load, mut history) = (slot.load + *added, *added_history);
+        history.add(self.history(slot));
+        !Self::is_over_capacity(slot, &load) && !self.fires(slot, &load, &history)
+    }
+
+    /// The slots in use that could take any VM with this one's size, class, score and history.
+    pub fn shortlist(&self, item: &Item) -> Vec<usize> {
+        let (added, history) = (Load::of(item.guest), item.history());
+        let could_take = |slot: &&Slot<'a>| {
+            !slot.barred
+                && slot.vms > 0
+                && slot.has_cpu_for(&added)
+                && slot.host.could_hold(slot.held, item.guest)
+                && self.stays_calm(slot, &added, &history)
+        };
+        self.slots.iter().filter(could_take).map(|slot| slot.index).collect()
+    }
+
+    /// What [`Sketch::find`] and [`Sketch::give`] would do for many like VMs, without a search for each.
+    pub fn deal(&mut self, item: &Item, count: usize) -> Vec<usize> {
+        let entry = |sketch: &Self, index: usize| {
+            let slot = &sketch.slots[index];
+            let (off, first, second, third) =
+                sketch.recipe.placer.cost(item.volume(), sketch.scale, &slot);
+            Reverse((off, [first, second, third].map(OrderedFloat), slot.host.id, index))
+        };
+        let added = Load::of(item.guest);
+        let roomy = self.slots.iter().filter(|slot| slot.vms == 0 || slot.has_cpu_for(&added));
+        let mut queue: BinaryHeap<_> = roomy.map(|slot| entry(self, slot.index)).collect();
+        let mut chosen = Vec::new();
+        while chosen.len() < count
+            && let Some(Reverse((.., index))) = queue.pop()
+        {
+            if self.find(item, true, std::iter::once(&self.slots[index])).is_some() {
+                let known = self.slots.len();
+                self.give(index, item);
+                queue.extend(
+                    (known..self.slots.len()).chain([index]).map(|index| entry(self, index)),
+                );
+                chosen.push(index);
+            }
+        }
+        chosen
     }
 
     /// Books a VM on a destination.
     pub fn give(&mut self, index: usize, item: &Item) {
         let host = self.slots[index].host;
-        if let Some(kind) = self
-            .sleeping
-            .iter_mut()
-            .find(|kind| kind.front().is_some_and(|first| first.id == host.id))
+        if host.state == HostState::Asleep
+            && let Some(kind) = self.sleeping.get_mut(&self.kind(host))
+            && kind.pop_front_if(|first| first.id == host.id).is_some()
         {
-            kind.pop_front();
             kind.front().copied().into_iter().for_each(|next| self.open(next));
         }
-        self.slots[index].held_memory += item.guest.vm.memory;
+        self.slots[index].held += Held::of(item.guest);
         self.add(index, item);
     }
 
     /// Undoes [`Sketch::give`] on a host that is on.
     pub fn revoke(&mut self, index: usize, item: &Item) {
-        self.slots[index].held_memory -= item.guest.vm.memory;
+        self.slots[index].held -= Held::of(item.guest);
         self.take(index, item);
     }
 
@@ -196,7 +270,7 @@ impl<'a> Sketch<'a> {
             host,
             load: *host.roster.load(),
             vms: host.roster.staying(),
-            held_memory: host.roster.held_memory(),
+            held: host.roster.held(),
             history: OnceCell::new(),
             barred: host.is_draining(),
             receiving: host.roster.with_role(Role::Inbound).next().is_some(),
@@ -214,7 +288,12 @@ impl<'a> Sketch<'a> {
     }
 
     fn fires(&self, slot: &Slot, load: &Load, history: &History) -> bool {
-        self.detector.fires(load.demand.cpu, history.values(), slot.host.capacity.resources.cpu)
+        self.recipe.gauge.fires(
+            &self.recipe.detector,
+            &load.demand,
+            history,
+            &slot.host.capacity.resources,
+        )
     }
 
     fn is_over_capacity(slot: &Slot, load: &Load) -> bool {

@@ -45,7 +45,7 @@ impl Replacement {
         }
         let best = cluster
             .sleeping()
-            .dedup_by(|one, next| one.spec.is_like(&next.spec))
+            .dedup_by(|one, next| one.kind == next.kind)
             .find(|host| !is_wasteful(host));
         let Some(best) =
             best.filter(|best| advice.room.cpu <= best.capacity.resources.cpu * ROOM_MAX_HOSTS)
@@ -70,7 +70,7 @@ impl Replacement {
         }
         cluster
             .sleeping()
-            .filter(|host| host.spec.is_like(&best.spec))
+            .filter(|host| host.kind == best.kind)
             .take(wasteful.div_ceil(2))
             .map(|host| host.id)
             .collect()

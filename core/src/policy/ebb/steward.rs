@@ -9,13 +9,15 @@ use ordered_float::OrderedFloat;
 use super::budget::{Budget, Service};
 use super::costs::Appraiser;
 use super::horizon::{Horizon, Totals};
+use super::neighbours::worst_slowdown;
+use super::racks;
 use super::regret::Regret;
 use super::replacement::{self, Replacement};
 use crate::manager::{Cluster, Host, HostState};
 use crate::message::{Advice, Offer};
 use crate::policy::{Invitations, ManagerPolicy, Plan};
 use crate::random::Stream;
-use crate::{HostId, Load, Mhz, Resource, Resources, Time};
+use crate::{HostId, Load, Mhz, Resource, Resources, Time, Vm};
 
 const INVITED: usize = 100;
 /// A drain looks this many times further ahead than a wake.
@@ -31,6 +33,7 @@ const LEAD_PERIODS: u32 = 5;
 
 pub(super) struct Steward {
     pub advice: Advice,
+    slowdown: f64,
     budget: Budget,
     horizon: Horizon,
     regret: Regret,
@@ -41,7 +44,7 @@ pub(super) struct Steward {
 }
 
 impl Steward {
-    pub fn new(risk: f64) -> Self {
+    pub fn new(risk: f64, slowdown: f64) -> Self {
         let budget = Budget::new(risk);
         let advice = Advice {
             margin: budget.margin(),
@@ -52,7 +55,7 @@ impl Steward {
             ..Advice::default()
         };
         let (horizon, regret, replacement, kinds) = Default::default();
-        Self { advice, budget, horizon, regret, replacement, reviewed_at: None, kinds }
+        Self { advice, slowdown, budget, horizon, regret, replacement, reviewed_at: None, kinds }
     }
 
     /// Learns from the hosts' latest reports.
@@ -94,8 +97,8 @@ impl Steward {
         let reachable =
             || cluster.hosts().iter().filter(|host| host.state != HostState::Unreachable);
         self.kinds.clear();
-        for host in reachable().dedup_by(|one, next| one.spec.is_like(&next.spec)) {
-            if !self.kinds.iter().any(|&kind| cluster.host(kind).spec.is_like(&host.spec)) {
+        for host in reachable().dedup_by(|one, next| one.kind == next.kind) {
+            if !self.kinds.iter().any(|&kind| cluster.host(kind).kind == host.kind) {
                 self.kinds.push(host.id);
             }
         }
@@ -153,7 +156,7 @@ impl Steward {
         let mut kinds =
             self.kinds.iter().map(|&kind| cluster.host(kind)).sorted_by_cached_key(cost);
         kinds
-            .find_map(|kind| fitting().find(|host| host.spec.is_like(&kind.spec)))
+            .find_map(|kind| fitting().find(|host| host.kind == kind.kind))
             .or_else(|| fitting().next())
     }
 }
@@ -189,6 +192,7 @@ impl ManagerPolicy for Steward {
                 appraiser.overhead * if host.roster.is_empty() { WAKE_PRICE } else { 0.0 };
             let is_safe = host.roster.is_empty() || after.shortfall <= 0.0;
             host.fit(vm).is_ok()
+                && worst_slowdown(&host.roster, vm, 1) <= self.slowdown
                 && is_safe
                 && offer
                     .budget
@@ -197,16 +201,43 @@ impl ManagerPolicy for Steward {
         let unused = cluster.booting().chain(cluster.empty()).find(is_worth_it);
         // A new VM, or one that an operator wants moved, is better off on a full host than on none.
         let least_full = || {
-            let on = cluster
-                .awake()
-                .chain(cluster.booting())
-                .filter(|host| offer.budget.is_none() && host.fit(vm).is_ok());
+            let on = cluster.awake().chain(cluster.booting()).filter(|host| {
+                offer.budget.is_none()
+                    && host.fit(vm).is_ok()
+                    && (vm.job().is_none() || host.free_seats(vm) > 0)
+            });
             on.min_by_key(|host| OrderedFloat(host.utilisation_with(&offer.guest)[Resource::Cpu]))
         };
         unused
             .or_else(|| self.cheapest_asleep(cluster, offer).filter(is_worth_it))
             .or_else(least_full)
             .map(|host| host.id)
+    }
+
+    fn place_gang(
+        &mut self,
+        cluster: &Cluster,
+        offer: &Offer,
+        count: usize,
+    ) -> Option<Vec<HostId>> {
+        let vm = &offer.guest.vm;
+        let considerate = |host: &Host| {
+            let most = host.free_seats(vm).min(count as u32);
+            (1..=most)
+                .rev()
+                .find(|&count| worst_slowdown(&host.roster, vm, count) <= self.slowdown)
+                .unwrap_or(0)
+        };
+        let hosts = racks::seat(cluster, count, considerate);
+        Some(if hosts.len() == count {
+            hosts
+        } else {
+            racks::seat(cluster, count, |host| host.free_seats(vm))
+        })
+    }
+
+    fn keeps_in_rack(&self, vm: &Vm) -> bool {
+        vm.is_in_gang()
     }
 
     fn wants_asleep(&self, cluster: &Cluster, host: &Host) -> bool {

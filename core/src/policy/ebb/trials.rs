@@ -4,6 +4,7 @@
 use ordered_float::OrderedFloat;
 
 use super::costs::Appraiser;
+use super::neighbours::worst_slowdown;
 use crate::message::{Advice, Bid, Offer, Purpose, Request};
 use crate::policy::{AgentPolicy, Chance, Local};
 use crate::random::Stream;
@@ -37,6 +38,8 @@ const RENT_IF_UNLIKE: f64 = 7.5;
 pub(super) struct Trials {
     /// Stands in until the manager has sent its own.
     pub first_advice: Advice,
+    /// The most by which an HPC VM may be slowed.
+    pub slowdown: f64,
 }
 
 /// 0 at `from`, 1 at `to`, and linear between.
@@ -124,7 +127,10 @@ impl AgentPolicy for Trials {
                 && offer.purpose == Purpose::Consolidation
                 && !appraiser.is_wasteful()
         };
-        if host.roster.staying() == 0 && !replaces() {
+        if (host.roster.staying() == 0 && !replaces())
+            || (offer.guest.score().get() > 0
+                && worst_slowdown(host.roster, &offer.guest.vm, 1) > self.slowdown)
+        {
             return None;
         }
         let after = appraiser.appraise(&(*load + added));

@@ -20,7 +20,7 @@ pub enum Model {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum JobError {
+pub enum CaseError {
     #[error(transparent)]
     Policy(#[from] PolicyError),
     #[error(transparent)]
@@ -39,7 +39,7 @@ pub enum Contender {
 }
 
 impl Contender {
-    pub fn choose(registry: &Registry, model: Model, spec: &str) -> Result<Self, JobError> {
+    pub fn choose(registry: &Registry, model: Model, spec: &str) -> Result<Self, CaseError> {
         Ok(match model {
             Model::Ebb => Self::Ebb(registry.choose(spec)?),
             Model::CloudSim => Self::CloudSim(cloudsim::Policy::choose(registry, spec)?),
@@ -64,16 +64,16 @@ impl std::fmt::Display for Contender {
 }
 
 #[derive(Clone, Copy)]
-pub struct Job<'a> {
+pub struct Case<'a> {
     pub trace: &'a Trace,
     pub fleet: &'a Fleet,
     pub contender: &'a Contender,
     pub settings: Settings,
 }
 
-impl Job<'_> {
-    /// Finds what would stop the job from starting.
-    pub fn check(&self) -> Result<(), JobError> {
+impl Case<'_> {
+    /// Finds what would stop the case from starting.
+    pub fn check(&self) -> Result<(), CaseError> {
         match self.contender {
             Contender::Ebb(choice) => {
                 _ = Scenario::new(self.trace, self.fleet, choice, self.settings)?
@@ -84,7 +84,7 @@ impl Job<'_> {
     }
 
     /// Calls `on_step` once for each step of the trace.
-    pub fn run(&self, mut on_step: impl FnMut()) -> Result<Run, JobError> {
+    pub fn run(&self, mut on_step: impl FnMut()) -> Result<Run, CaseError> {
         let choice = match self.contender {
             Contender::Ebb(choice) => choice,
             Contender::CloudSim(policy) => {
@@ -100,21 +100,21 @@ impl Job<'_> {
         Ok(cluster.finish()?)
     }
 
-    /// The same job under the policy `none`.
-    pub fn baseline(&self) -> Result<Results, JobError> {
+    /// The same case under the policy `none`.
+    pub fn baseline(&self) -> Result<Results, CaseError> {
         let contender = match self.contender {
             Contender::Ebb(_) => Contender::Ebb(Choice::baseline()),
             Contender::CloudSim(_) => Contender::CloudSim(cloudsim::Policy::baseline()),
         };
         let settings = Settings { events: false, host_loads: false, ..self.settings };
-        Ok(Job { contender: &contender, settings, ..*self }.run(|| {})?.results)
+        Ok(Case { contender: &contender, settings, ..*self }.run(|| {})?.results)
     }
 
-    /// Runs the job and its baseline at once.
+    /// Runs the case and its baseline at once.
     pub fn run_beside_baseline(
         &self,
         on_step: impl FnMut() + Send,
-    ) -> Result<(Run, Results), JobError> {
+    ) -> Result<(Run, Results), CaseError> {
         let (run, baseline) = rayon::join(|| self.run(on_step), || self.baseline());
         Ok((run?, baseline?))
     }
@@ -128,6 +128,12 @@ impl Job<'_> {
             seed: self.settings.seed,
             model: self.contender.model(),
             limits: if limited { "on" } else { "off" },
+            admission: if matches!(self.contender, Contender::Ebb(choice) if choice.has_admission())
+            {
+                "on"
+            } else {
+                "off"
+            },
             warmup_s: self.settings.warmup.as_secs_f64(),
             energy_basis: "modelled",
             baseline_kwh: baseline.energy_kwh,
@@ -149,6 +155,7 @@ pub struct Record {
     pub seed: u64,
     pub model: Model,
     pub limits: &'static str,
+    pub admission: &'static str,
     pub warmup_s: f64,
     #[serde(flatten)]
     pub results: Results,

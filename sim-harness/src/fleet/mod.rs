@@ -1,21 +1,25 @@
 //! The hosts of a simulated cluster, and the TOML file that describes them.
 
+mod sizing;
+
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebb_core::{HostId, HostSpec, Limits, Mbps, Mhz, Mib, PowerCurve, Watts};
+use ebb_core::{HostId, HostSpec, Limits, Location, Mhz, Name, PowerCurve, Watts};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use crate::input::{self, InputError};
-use crate::{LimitsTable, Trace, quantity};
+use crate::{LimitsTable, quantity};
+
+pub(crate) use sizing::seats;
 
 const HOSTS_MAX: usize = 1_000_000;
 const BOOT_MAX: Duration = Duration::from_secs(24 * 3600);
-/// A fleet that Ebb sizes is this full at the trace's peak.
-const PEAK_UTILISATION: f64 = 0.7;
+/// Where the file does not say.
+const HOSTS_PER_RACK: usize = 20;
 
 /// Hosts in fleet order, which gives their ids.
 #[derive(Clone, Debug)]
@@ -46,6 +50,12 @@ struct Group {
     watts: Vec<f64>,
     sleep_watts: f64,
     boot: String,
+    /// One rack for them all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rack: Option<String>,
+    /// So many in `rack-1`, so many in `rack-2`, and so on, beside those of other groups.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    per_rack: Option<std::num::NonZeroUsize>,
 }
 
 fn one() -> usize {
@@ -65,6 +75,8 @@ impl Group {
             watts: vec![137., 185., 213., 242., 271., 301., 333., 365., 417., 478., 491.],
             sleep_watts: 10.0,
             boot: "180s".into(),
+            rack: None,
+            per_rack: None,
         }
     }
 
@@ -78,9 +90,13 @@ impl Group {
             power: PowerCurve::new(&self.watts).map_err(|error| error.to_string())?,
             sleep_power: Watts(self.sleep_watts),
             boot: quantity::duration(&self.boot)?,
+            location: Location::default(),
             real: None,
         };
         spec.validate().map_err(|error| error.to_string())?;
+        if self.rack.is_some() && self.per_rack.is_some() {
+            return Err("give `rack` or `per_rack`, and not both".into());
+        }
         if spec.boot > BOOT_MAX {
             return Err("`boot` must be at most a day".into());
         }
@@ -122,11 +138,22 @@ impl Fleet {
             if group.count > HOSTS_MAX - hosts.len() {
                 return Err(error(format!("a fleet may have at most {HOSTS_MAX} hosts")));
             }
-            let numbered = |number| HostSpec {
-                name: format!("{}-{number}", group.name).into(),
-                ..spec.clone()
-            };
-            hosts.extend((1..=group.count).map(numbered).map(Arc::new));
+            for index in 0..group.count {
+                let position = group
+                    .per_rack
+                    .map_or(hosts.len() / HOSTS_PER_RACK, |per_rack| index / per_rack);
+                let rack = group.rack.clone().unwrap_or_else(|| format!("rack-{}", position + 1));
+                let location = Location {
+                    rack: Some(
+                        Name::new(&rack).map_err(|cause| error(format!("`rack`: {cause}")))?,
+                    ),
+                };
+                hosts.push(Arc::new(HostSpec {
+                    name: format!("{}-{}", group.name, index + 1).into(),
+                    location,
+                    ..spec.clone()
+                }));
+            }
         }
         if hosts.is_empty() {
             return Err((0, "the fleet has no hosts".into()));
@@ -134,40 +161,23 @@ impl Fleet {
         Ok(Self { hosts, limits, file })
     }
 
-    fn of_group(group: Group) -> Self {
-        let file = FleetFile { limits: None, hosts: vec![Spanned::new(0..0, group)] };
+    fn of_groups(groups: impl IntoIterator<Item = Group>) -> Self {
+        let file = FleetFile {
+            limits: None,
+            hosts: groups.into_iter().map(|group| Spanned::new(0..0, group)).collect(),
+        };
         Self::build(file).expect("the built-in server is valid")
     }
 
     /// The 800 hosts of the PlanetLab literature.
     pub fn planetlab() -> Self {
-        Self::parse(include_str!("../fleets/planetlab.toml"), Path::new("planetlab"))
+        Self::parse(include_str!("../../fleets/planetlab.toml"), Path::new("planetlab"))
             .expect("the built-in fleet is valid")
     }
 
     /// 64-core servers with 512 GiB.
     pub fn of_default_servers(count: usize) -> Self {
-        Self::of_group(Group::default_server(count.clamp(1, HOSTS_MAX)))
-    }
-
-    /// Enough default servers to be 70% full at the trace's peak, and one spare.
-    pub fn sized_for(trace: &Trace) -> Self {
-        let vms = || trace.vms().iter().map(|entry| &entry.vm);
-        let mut group = Group::default_server(1);
-        let base = group.spec().expect("the built-in server is valid");
-        let largest = vms()
-            .map(|vm| (f64::from(vm.cores) / f64::from(base.cores)).max(vm.memory / base.memory));
-        let scale = largest.fold(1.0, f64::max).ceil().min(1024.0);
-        group.cores *= scale as u32;
-        group.memory = format!("{}GiB", base.memory.0 * scale / 1024.0);
-        group.watts.iter_mut().for_each(|watts| *watts *= scale);
-        let peak = trace.peak();
-        let (cpu, memory, network): (Mhz, Mib, Mbps) =
-            (base.cpu() * scale, base.memory * scale, base.network);
-        let needed = (peak.cpu / cpu).max(peak.memory / memory).max(peak.network / network)
-            / PEAK_UTILISATION;
-        group.count = (needed.ceil() as usize).clamp(1, HOSTS_MAX - 1) + 1;
-        Self::of_group(group)
+        Self::of_groups([Group::default_server(count.clamp(1, HOSTS_MAX))])
     }
 
     pub fn hosts(&self) -> &[Arc<HostSpec>] {
