@@ -9,7 +9,7 @@ mod common;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use common::shared;
+use common::{Scratch, shared};
 use wait4::Wait4;
 
 const CLOUDSIM_SECONDS: f64 = 28.0;
@@ -35,6 +35,29 @@ fn ebb(arguments: &str, runs: usize) -> (f64, f64) {
 
 fn shell(script: &str) -> (f64, f64) {
     measure(Command::new("sh").args(["-c", script]), 1)
+}
+
+/// The path of a log that is this one several times, one after another.
+fn repeated(log: &str, times: i64, scratch: &Scratch) -> String {
+    let text = ebb_sim::with_text(log.as_ref(), |text| Ok(text.to_owned())).unwrap();
+    let records: Vec<Vec<i64>> = text
+        .lines()
+        .map(|line| line.split_whitespace().map(|field| field.parse().unwrap()).collect())
+        .collect();
+    let spans = [0, 1].map(|field| records.iter().map(|record| record[field]).max().unwrap() + 1);
+    let copy = |round: i64| {
+        records.iter().map(move |record| {
+            let shifted = record.iter().enumerate().map(|(field, value)| {
+                (value + spans.get(field).map_or(0, |span| span * round)).to_string()
+            });
+            shifted.collect::<Vec<_>>().join(" ") + "\n"
+        })
+    };
+    scratch
+        .write("repeated.swf", (0..times).flat_map(copy).collect::<String>())
+        .path("repeated.swf")
+        .display()
+        .to_string()
 }
 
 fn main() {
@@ -97,6 +120,24 @@ fn main() {
         "read and replayed",
         seconds / shell(&format!("zcat {month}/*")).0
     );
+
+    println!("Job logs, whole, on their automatic fleets");
+    let log = shared("data/swf/METACENTRUM-2009-2.swf.gz");
+    let (scratch, once) = (Scratch::new(), ebb(&format!("sim --trace {log}"), 3));
+    let tenfold = ebb(&format!("sim --trace {}", repeated(&log, 10, &scratch)), 1);
+    println!("  {:<40} {:6.1} s {:5.0} MB", "MetaCentrum", once.0, once.1);
+    println!(
+        "  {:<40} {:6.1} s {:5.0} MB {:5.1} times as long",
+        "MetaCentrum ten times over",
+        tenfold.0,
+        tenfold.1,
+        tenfold.0 / once.0
+    );
+    for log in ["NASA-iPSC-1993-3.1-cln", "LLNL-Thunder-2007-1.1-cln", "RICC-2010-2"] {
+        let (seconds, megabytes) =
+            ebb(&format!("sim --trace {}", shared(&format!("data/swf/{log}.swf.gz"))), 1);
+        println!("  {log:<40} {seconds:6.1} s {megabytes:5.0} MB");
+    }
 
     println!("A generated day, on a fleet sized to it");
     for vms in [10_000, 100_000, 1_000_000] {

@@ -14,19 +14,22 @@ use tonic_reflection::pb::v1::{
 struct Live {
     scratch: Scratch,
     address: String,
+    policy: &'static str,
 }
 
 impl Live {
     fn new() -> Self {
         let scratch = Scratch::new();
         scratch.write("fleet.toml", fleet_text(3, "spare_hosts = 0\nvm_rest = \"0s\""));
-        Self { scratch, address: "127.0.0.1:0".into() }
+        Self { scratch, address: "127.0.0.1:0".into(), policy: "ecocloud" }
     }
 
     /// The first takes a free port, and later ones the same.
     fn manager(&mut self) -> Daemon {
-        let arguments =
-            format!("--listen {} --fleet fleet.toml --policy ecocloud --speed 600", self.address);
+        let arguments = format!(
+            "--listen {} --fleet fleet.toml --policy {} --speed 600",
+            self.address, self.policy
+        );
         let daemon;
         (daemon, self.address) = Daemon::manager(&self.scratch, &arguments);
         daemon
@@ -53,6 +56,52 @@ impl Live {
             holds(self.ask("status")).then_some(())
         });
     }
+}
+
+#[test]
+fn a_gang_starts_whole_and_a_refusal_names_its_rule() {
+    let mut live = Live { policy: "ebb", ..Live::new() };
+    let _manager = live.manager();
+    let _agents = ["h-1", "h-2", "h-3"].map(|name| live.agent(name, ""));
+    live.await_status(&[("hosts", 3), ("hosts_unreachable", 0)]);
+    let explain = |name: &str| live.ask(&format!("explain {name}"))["now"].to_string();
+
+    assert_eq!(
+        live.ask("place solver --count 6 --class intense")["vms"].as_array().unwrap().len(),
+        6
+    );
+    live.ask("place mesh --class discrete --cache-score 30");
+    eventually("all seven run", || {
+        live.ask("vms")["vms"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|vm| vm["state"] == "running")
+            .then_some(())
+    });
+    assert!(live.ask("place noisy --cache-score 11")["reason"].as_str().unwrap().contains("beta"));
+    assert!(
+        ["dedicated to an IntenseHPC job", "the threshold beta"]
+            .iter()
+            .all(|rule| explain("noisy").contains(rule))
+    );
+    assert!(explain("solver").contains("keeps its dedicated host"));
+
+    let second = live.ask("place second --count 9");
+    assert!(
+        second["vms"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|vm| vm["reason"].as_str().unwrap().contains("whole or not at all"))
+    );
+    assert_eq!(live.ask("place third --count 1")["vms"][0]["reason"], "earlier jobs go first");
+    live.scratch.refuses(
+        &format!("place second --count 2 --manager {}", live.address),
+        &["exists already"],
+    );
+    live.ask("stop solver");
+    live.await_status(&[("vms", 12), ("vms_waiting", 0)]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use ebb_core::message::{Terms, ToAgent, ToManager};
-use ebb_core::{Epoch, HostSpec};
+use ebb_core::{CacheLimits, Epoch, HostSpec};
 use ebb_pki::Credentials;
 use ebb_proto::v1::agent_link_client::AgentLinkClient;
 use ebb_proto::v1::{self, AgentBatch, ManagerBatch};
@@ -119,7 +119,9 @@ impl Link {
             memory_overcommit: welcome.memory_overcommit,
             vm_rest,
             explain: welcome.explain,
-            admission: welcome.admission,
+            admission: welcome
+                .admission
+                .map(|v1::CacheLimits { alpha, beta }| CacheLimits { alpha, beta }),
         };
         Ok(Self { epoch: Epoch(epoch), terms, policy: welcome.policy, outbound, inbound })
     }

@@ -13,6 +13,14 @@ pub struct CacheLimits {
     pub beta: u32,
 }
 
+impl CacheLimits {
+    /// The threshold that binds this mix, and the refusal that names it.
+    #[inline]
+    pub(crate) fn of(self, mix: Mix) -> (u32, Refusal) {
+        if mix.discrete == 0 { (self.alpha, Refusal::Alpha) } else { (self.beta, Refusal::Beta) }
+    }
+}
+
 impl Default for CacheLimits {
     fn default() -> Self {
         Self { alpha: 60, beta: 40 }
@@ -32,8 +40,13 @@ pub struct Mix {
 impl Mix {
     #[inline]
     pub fn of(class: Class, score: CacheScore) -> Self {
-        let [intense, discrete, concurrent, _] = Class::ALL.map(|other| u32::from(other == class));
-        Self { score: score.get(), intense, discrete, concurrent }
+        let is = |other| u32::from(class == other);
+        Self {
+            score: score.get(),
+            intense: is(Class::Intense),
+            discrete: is(Class::Discrete),
+            concurrent: is(Class::Concurrent),
+        }
     }
 
     pub fn has_hpc(&self) -> bool {
@@ -71,9 +84,10 @@ impl Admission {
         if mix.intense > 0 {
             return Err(Refusal::Dedicated);
         }
-        let (limit, refusal) = self.limit(mix + Mix::of(class, vm.score()));
+        let (limit, refusal) = self.limits.of(mix + Mix::of(class, vm.score()));
         let left = limit.checked_sub(mix.score + score).ok_or(refusal)?;
-        if let Some(barred) = self.barred.get(&vm.application_id())
+        if mix.score > 0
+            && let Some(barred) = self.barred.get(&vm.application_id())
             && neighbours.any(|other| barred.contains(&other.application_id()))
         {
             return Err(Refusal::Interferes);
@@ -83,15 +97,7 @@ impl Admission {
 
     /// Whether VMs that may move could make up this mix.
     pub fn allows(&self, mix: Mix) -> bool {
-        mix.intense == 0 && mix.score <= self.limit(mix).0
-    }
-
-    /// The threshold that binds this mix, and the refusal that names it.
-    fn limit(&self, mix: Mix) -> (u32, Refusal) {
-        match mix.discrete {
-            0 => (self.limits.alpha, Refusal::Alpha),
-            _ => (self.limits.beta, Refusal::Beta),
-        }
+        mix.intense == 0 && mix.score <= self.limits.of(mix).0
     }
 
     pub(crate) fn bar(&mut self, one: NameId, other: NameId) {

@@ -93,6 +93,13 @@ impl NameId {
     }
 }
 
+/// Where a job stands in for its VMs.
+impl From<NameId> for crate::VmId {
+    fn from(job: NameId) -> Self {
+        Self(job.0)
+    }
+}
+
 /// The name of a job, an application or a rack.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
 #[serde(try_from = "String")]

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Condition, Guest, Mbps, OpId, Resource, Resources, Restraints, Sample, Utilisation, VmId, Watts,
+    CacheLimits, Condition, Guest, Mbps, OpId, Resource, Resources, Restraints, Sample,
+    Utilisation, VmId, Watts,
 };
 
 /// The manager's settings that an agent must share.
@@ -13,8 +14,8 @@ pub struct Terms {
     pub seed: u64,
     pub memory_overcommit: f64,
     pub vm_rest: Duration,
-    /// Admission is on.
-    pub admission: bool,
+    /// `None` while admission is off.
+    pub admission: Option<CacheLimits>,
     /// Report every trial, for `ebb explain`.
     pub explain: bool,
 }

@@ -2,7 +2,10 @@ use std::sync::Arc;
 
 use derive_more::{Add, AddAssign, Sub, SubAssign, Sum};
 
-use crate::{Class, Guest, Mhz, Mib, Mix, Outlook, Resources, Restraints, Sample, Time, Vm, VmId};
+use crate::{
+    CacheLimits, Class, Guest, Mhz, Mib, Mix, Outlook, Resources, Restraints, Sample, Time, Vm,
+    VmId,
+};
 
 /// A load has stepped if it passes its forecast by this factor and this many deviations.
 const STEP_FACTOR: f64 = 1.1;
@@ -77,8 +80,8 @@ pub struct Roster {
     /// What the host uses for itself.
     overhead: Resources,
     restraints: Option<Arc<Restraints>>,
-    /// Admission is on, so IntenseHPC VMs never move.
-    pub(crate) dedicates: bool,
+    /// `None` while admission is off.
+    pub(crate) admission: Option<CacheLimits>,
     /// For CPU and bandwidth: the bound that the last sample broke, if it broke one.
     alarms: [Option<f64>; 2],
 }
@@ -92,6 +95,19 @@ impl Roster {
     /// What is spoken for now: by leaving and inbound VMs too.
     pub fn held(&self) -> Held {
         self.held
+    }
+
+    /// The cache scores here, with `added`, over the threshold that binds them. 0 if none does.
+    pub fn cache_fill(&self, added: Mix) -> f64 {
+        let mix = self.held.mix + added;
+        self.admission
+            .filter(|_| mix.intense == 0)
+            .map_or(0.0, |limits| f64::from(mix.score) / f64::from(limits.of(mix).0))
+    }
+
+    /// Whether all that it holds are VMs of jobs.
+    pub fn runs_only_jobs(&self) -> bool {
+        self.entries.iter().all(|entry| entry.guest.is_in_job)
     }
 
     /// Whatever their role.
@@ -142,7 +158,7 @@ impl Roster {
 
     fn is_free(&self, guest: &Guest) -> bool {
         !guest.anchored
-            && !(self.dedicates && guest.class() == Class::Intense)
+            && !(self.admission.is_some() && guest.class() == Class::Intense)
             && self.restraints.as_ref().is_none_or(|known| !known.pinned.contains(&guest.id()))
     }
 

@@ -102,6 +102,7 @@ pub struct Guest {
     pub(crate) cpu_size: Mhz,
     pub(crate) memory_size: Mib,
     pub(crate) anchored: bool,
+    pub(crate) is_in_job: bool,
     class: Class,
     score: CacheScore,
     /// The latest sample or, until there is one, the VM's full size.
@@ -124,6 +125,7 @@ impl Guest {
             cpu_size: vm.cpu,
             memory_size: vm.memory,
             anchored: vm.anchor().is_some(),
+            is_in_job: vm.job().is_some(),
             class: vm.class(),
             score: vm.score(),
             vm,

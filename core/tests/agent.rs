@@ -15,7 +15,7 @@ use ebb_core::{
 const EPOCH: Epoch = Epoch(5);
 const PERIOD: Duration = Duration::from_secs(300);
 const TERMS: Terms = Terms {
-    admission: false,
+    admission: None,
     seed: 1,
     memory_overcommit: 1.0,
     vm_rest: Duration::ZERO,

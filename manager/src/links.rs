@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ebb_core::message::ToManager;
-use ebb_core::{HostId, HostSpec, Time};
+use ebb_core::{CacheLimits, HostId, HostSpec, Time};
 use ebb_pki::{Holder, Role};
 use ebb_proto::v1::agent_link_server::AgentLink;
 use ebb_proto::v1::{self, AgentBatch, ManagerBatch};
@@ -92,7 +92,9 @@ impl Driver {
             memory_overcommit: terms.memory_overcommit,
             vm_rest_ms: terms.vm_rest.as_millis() as u64,
             explain: terms.explain,
-            admission: terms.admission,
+            admission: terms
+                .admission
+                .map(|CacheLimits { alpha, beta }| v1::CacheLimits { alpha, beta }),
             protocol_version: *PROTOCOL_VERSIONS.end(),
         };
         let first = ManagerBatch {

@@ -8,8 +8,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use ebb_core::policy::Registry;
-use ebb_core::{Mhz, Mib, Resources, Time, Vm, VmId};
-use ebb_sim::trace::TraceVm;
+use ebb_core::{CacheScore, Class, Mhz, Mib, Resources, Time, Vm};
+use ebb_sim::trace::{TraceJob, TraceVm, VmType};
 use ebb_sim::{Cluster, Fleet, Run, Scenario, Settings, Trace};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -49,15 +49,23 @@ pub fn trace(
 }
 
 pub fn vm(number: usize, memory_mib: f64) -> Vm {
-    Vm {
-        label: None,
-        id: VmId(0),
-        name: format!("vm-{number}").into(),
-        cores: 1,
-        cpu: Mhz(2500.0),
-        memory: Mib(memory_mib),
-        real: None,
-    }
+    Vm::new(&format!("vm-{number}"), 1, Mhz(2500.0), Mib(memory_mib))
+}
+
+/// A job of VMs that have 2,500 MHz and 1,000 MiB, so that a host of [`fleet`] takes four.
+pub fn job(submit_s: u64, work_s: u64, size: u32, class: Class, score: u32) -> TraceJob {
+    let vm_type = VmType { mhz: Mhz(2500.0), memory_mib: Mib(1000.0) };
+    let job = TraceJob::new(0, Time(submit_s * 1000), Duration::from_secs(work_s), size, vm_type);
+    TraceJob { class, score: CacheScore::new(score).unwrap(), ..job }
+}
+
+/// The jobs are numbered from 1.
+pub fn log(jobs: impl IntoIterator<Item = TraceJob>) -> Trace {
+    Trace::of_jobs(
+        "test",
+        STEP,
+        jobs.into_iter().zip(1..).map(|(job, number)| TraceJob { number, ..job }).collect(),
+    )
 }
 
 pub fn cpu(mhz: f64) -> Resources {

@@ -73,6 +73,32 @@ fn guests_gather_hosts_sleep_and_rising_load_wakes_one_by_redfish() {
     gather_sleep_and_wake(Bmc::Redfish, "network_uri = 'tcp://{host}'");
 }
 
+#[test]
+#[ignore = "needs root and the test bed"]
+fn a_real_gang_keeps_its_label_in_libvirt_and_leaves_nothing_behind() {
+    let mut bed = Bed::new(Bmc::Ipmi);
+    bed.start_agents("");
+    bed.start_manager("mode = 'migrate'\npolicy = 'none:admission=on'");
+    HOSTS.into_iter().for_each(|host| bed.await_host(host, "awake"));
+    [1, 2].into_iter().for_each(|guest| _ = bed.describe_guest(guest, ""));
+    bed.ebb("place solver --class discrete --cache-score 25 --core-mhz 100 --domain vm1.xml --domain vm2.xml").unwrap();
+    let homes =
+        [1, 2].map(|guest| eventually("it runs", || bed.hosts_with(guest, "state-running").pop()));
+    assert_ne!(homes[0], homes[1], "two scores of 25 are over beta");
+
+    // New agents have only the domains' metadata to say what they are.
+    bed.kill_manager();
+    HOSTS.into_iter().for_each(|host| bed.kill_agent(host));
+    bed.start_agents("");
+    bed.start_manager("mode = 'migrate'\npolicy = 'none'");
+    bed.await_explanation("vm1", "DiscreteHPC with a cache score of 25, in the job solver");
+    assert!(
+        bed.virsh(homes[0], "metadata vm1 urn:ebb:vm:1").unwrap().contains("cache-score=\"25\"")
+    );
+    bed.virsh(homes[0], "destroy vm1").unwrap();
+    assert_eq!(bed.hosts_with(1, "all"), [0; 0]);
+}
+
 /// A guest on h2 that is on its way to h1, and its boot id.
 fn migrating(migration: &str) -> (Bed, String) {
     let mut bed = Bed::new(Bmc::Ipmi);

@@ -121,7 +121,7 @@ impl Agent {
         self.phase = self.stream.random();
         (self.connected, self.advice, self.explain) = (true, None, terms.explain);
         self.roster.restrain(Arc::default());
-        self.roster.dedicates = terms.admission;
+        self.roster.admission = terms.admission;
         let expected: Vec<Expected> = self.expected().collect();
         let guests = self.roster.running().cloned().collect();
         out.push(Effect::Send(ToManager::Hello(Box::new(Snapshot {

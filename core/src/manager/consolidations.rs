@@ -10,6 +10,8 @@ use crate::{HostId, Time};
 /// Once the best request of a batch has failed, the worse ones would too, unless many have
 /// succeeded: each of those makes up for this much of a failure.
 const CREDIT: f64 = 0.5;
+/// Jobs mostly fail for their own cache scores or racks, which says little of the next request.
+const JOB_FAILURE: f64 = CREDIT / 16.0;
 
 #[derive(Default)]
 pub(super) struct Consolidations {
@@ -59,8 +61,14 @@ impl Consolidations {
     }
 
     /// Gives the host whose round it was.
-    pub fn end(&mut self, granted: bool) -> Option<HostId> {
-        self.failures += if granted { -CREDIT } else { 1.0 };
+    pub fn end(&mut self, granted: bool, of_jobs: bool) -> Option<HostId> {
+        self.failures += if granted {
+            -CREDIT
+        } else if of_jobs {
+            JOB_FAILURE
+        } else {
+            1.0
+        };
         self.hearing.take()
     }
 

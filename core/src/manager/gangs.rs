@@ -38,7 +38,7 @@ impl Manager {
         }
         let (vm, host) = (step.guest.vm.clone(), step.target);
         if !holds_room {
-            self.remember_setback(self.spokesman(&vm), host);
+            self.remember_setback(vm.job_id().into(), host);
             return self.recall(vm.job_id());
         }
         self.enter(op, Stage::Answered);

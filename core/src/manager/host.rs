@@ -43,7 +43,7 @@ pub struct Host {
     pub(super) guarded: bool,
     /// While it sleeps, whether the mode and `min_asleep` let it be woken.
     pub(super) may_wake: bool,
-    /// VMs that have lately failed to start or arrive here.
+    /// VMs and jobs that have lately failed to start or arrive here.
     pub(super) shunned_by: Vec<VmId>,
     /// For each VM of the cluster, those that it must not share a host with.
     pub(super) apart: Arc<Table<VmId, Vec<VmId>>>,
@@ -127,7 +127,7 @@ impl Host {
         {
             return Err(Refusal::Apart);
         }
-        if self.shunned_by.contains(&vm.id) { Err(Refusal::FailedThere) } else { Ok(()) }
+        if self.is_shunned_by(vm) { Err(Refusal::FailedThere) } else { Ok(()) }
     }
 
     /// The part of [`Host::fit_beside`] that rests on a VM's RAM, class and score alone.
@@ -135,6 +135,11 @@ impl Host {
         let after = held + Held::of(guest);
         self.capacity.holds(after.memory)
             && self.admission.as_ref().is_none_or(|admission| admission.allows(after.mix))
+    }
+
+    #[inline]
+    fn is_shunned_by(&self, vm: &Vm) -> bool {
+        self.shunned_by.iter().any(|&id| id == vm.id || id == vm.job_id().into())
     }
 
     fn admitted<'a>(
@@ -169,7 +174,7 @@ impl Host {
     pub(super) fn eventual_seats(&self, vm: &Vm) -> u32 {
         if self.state == HostState::Unreachable
             || !self.takes_vms()
-            || self.shunned_by.contains(&vm.id)
+            || self.is_shunned_by(vm)
             || rules::suits(&self.spec, vm).is_err()
         {
             return 0;

@@ -157,11 +157,6 @@ impl Manager {
         (self.jobs.records[&id].stage != JobStage::Started).then(|| self.jobs.members(id))
     }
 
-    /// The VM that stands for this one's job when hosts are chosen.
-    pub(super) fn spokesman(&self, vm: &Vm) -> VmId {
-        self.jobs.members(vm.job_id()).first().copied().unwrap_or(vm.id)
-    }
-
     /// A VM has ended, or has been found running before its job started.
     pub(super) fn leave_job(&mut self, vm: &Vm) {
         let Some(id) = self.jobs.owners.swap_remove(&vm.id) else { return };

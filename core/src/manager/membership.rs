@@ -30,8 +30,8 @@ impl Manager {
             (host.guarded, host.apart) =
                 (spec.real.is_some() || self.rules.guard_simulated, self.apart.clone());
             host.roster.restrain(self.restraints.clone());
-            (host.roster.dedicates, host.admission) =
-                (self.admission.is_some(), self.admission.clone());
+            (host.roster.admission, host.admission) =
+                (self.admission.as_ref().map(|admission| admission.limits), self.admission.clone());
         });
         id
     }
@@ -81,6 +81,10 @@ impl Manager {
         } else if woken {
             self.cluster.bookkeeping(host).woken_at = Some(self.cluster.now);
             self.send(host, ToAgent::Woken);
+            self.may_sleep_at.extend(
+                (!self.config.limits.min_awake.is_zero())
+                    .then_some((now + self.config.limits.min_awake, host)),
+            );
         }
         if let Some(advice) = self.advice {
             self.send(host, ToAgent::Advice(Box::new(advice)));

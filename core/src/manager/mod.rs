@@ -204,6 +204,8 @@ pub struct Manager {
     duplicates: Vec<(VmId, HostId)>,
     sequence: u64,
     review_at: Time,
+    /// When each woken host may sleep again, soonest first.
+    may_sleep_at: VecDeque<(Time, HostId)>,
     /// No later than any round's deadline.
     rounds_due: Option<Time>,
     effects: VecDeque<Effect>,
@@ -253,6 +255,7 @@ impl Manager {
             sequence: 0,
             review_at: now.next_beat(config.review_period, Duration::ZERO) + config.reply_timeout,
             rounds_due: None,
+            may_sleep_at: VecDeque::new(),
             effects: VecDeque::new(),
             config,
         };
@@ -267,7 +270,8 @@ impl Manager {
     /// What to tell each agent as it connects.
     pub fn terms(&self) -> Terms {
         let Limits { memory_overcommit, vm_rest, .. } = self.config.limits;
-        let Config { seed, admission, explain, .. } = self.config;
+        let Config { seed, explain, .. } = self.config;
+        let admission = self.admission.as_ref().map(|admission| admission.limits);
         Terms { seed, memory_overcommit, vm_rest, admission, explain }
     }
 
@@ -336,13 +340,21 @@ impl Manager {
             self.retry_waiting();
         }
         self.advance();
+        while let Some((_, host)) = self.may_sleep_at.pop_front_if(|(due, _)| *due <= now) {
+            self.consider_sleep(host);
+        }
     }
 
     pub fn next_deadline(&self) -> Time {
-        [self.rounds_due, self.retry_at, self.consolidations.gathering_until()]
-            .into_iter()
-            .flatten()
-            .fold(self.review_at, Time::min)
+        [
+            self.rounds_due,
+            self.retry_at,
+            self.consolidations.gathering_until(),
+            self.may_sleep_at.front().map(|&(due, _)| due),
+        ]
+        .into_iter()
+        .flatten()
+        .fold(self.review_at, Time::min)
     }
 
     pub fn poll_effect(&mut self) -> Option<Effect> {

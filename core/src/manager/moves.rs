@@ -317,7 +317,7 @@ impl Manager {
         let (guest, is_new, to) = (guest.clone(), source.is_none(), *target);
         self.withdraw(op);
         if !self.vms[&guest.id()].must_stop() {
-            self.remember_setback(if is_new { self.spokesman(&guest.vm) } else { guest.id() }, to);
+            self.remember_setback(if is_new { guest.vm.job_id().into() } else { guest.id() }, to);
         }
         if is_new {
             self.wait(&guest);

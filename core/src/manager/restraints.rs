@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Effect, Manager};
 use crate::message::ToAgent;
-use crate::{Affinity, HostId, OpId, Restraints, Time, VmId};
+use crate::{Affinity, HostId, NameId, OpId, Restraints, Time, VmId};
 
 /// A VM keeps off a host that failed it for this long, and twice as long after each repeat.
 const BACKOFF: Duration = Duration::from_secs(60 * 60);
@@ -15,6 +15,7 @@ const FAILED_HOSTS_MAX: usize = 3;
 
 /// A start or a migration that failed.
 pub(super) struct Setback {
+    /// Or the job that failed to start.
     vm: VmId,
     host: HostId,
     repeats: u32,
@@ -89,7 +90,8 @@ impl Manager {
             .for_each(|setback| self.cluster.bookkeeping(setback.host).shunned_by.clear());
         self.setbacks.retain(|setback| {
             now < setback.until + BACKOFF * (1 << DOUBLINGS_MAX)
-                && self.vms.contains_key(&setback.vm)
+                && (self.vms.contains_key(&setback.vm)
+                    || self.jobs.records.contains_key(&NameId(setback.vm.0)))
         });
         for setback in self.setbacks.iter().filter(|setback| now < setback.until) {
             self.cluster.bookkeeping(setback.host).shunned_by.push(setback.vm);

@@ -166,6 +166,9 @@ impl Manager {
                 .filter(fresh)
                 .map(|host| host.id)
                 .sample(&mut self.stream, wanted.min(self.cluster.rack(rack).len()))
+        } else if round.offer.guest.is_in_job && awake > wanted {
+            // Admission rules out most hosts, so the sample is drawn from the rest.
+            self.cluster.awake().filter(fresh).map(|host| host.id).sample(&mut self.stream, wanted)
         } else if awake <= wanted {
             self.cluster.awake().filter(fresh).map(|host| host.id).collect()
         } else {
@@ -295,7 +298,7 @@ impl Manager {
     fn end(&mut self, round: Round, placed: bool) {
         if round.offer.purpose == Purpose::Consolidation {
             self.consolidations
-                .end(placed)
+                .end(placed, round.offer.guest.is_in_job)
                 .into_iter()
                 .for_each(|host| self.cluster.bookkeeping(host).consolidating = false);
         }

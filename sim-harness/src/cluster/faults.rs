@@ -53,6 +53,11 @@ impl Cluster<'_> {
         self.nodes[host.index()].boot_hangs = true;
     }
 
+    /// Whether this host's hypervisor refuses to start VMs from now on.
+    pub fn fail_starts(&mut self, host: HostId, fail: bool) {
+        self.nodes[host.index()].starts_fail = fail;
+    }
+
     /// Makes a VM's migration fail, if it has one.
     pub fn abort_migration(&mut self, vm: VmId) -> Result<(), Violation> {
         self.end_transfer(vm, Outcome::Failed)?;

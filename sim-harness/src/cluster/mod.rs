@@ -38,6 +38,7 @@ struct Node {
     timer: Option<Time>,
     sampler_frozen: bool,
     boot_hangs: bool,
+    starts_fail: bool,
 }
 
 /// A whole cluster in one thread. Messages take no time, and the invariants are checked at every
@@ -116,6 +117,7 @@ impl<'a> Cluster<'a> {
                     timer: None,
                     sampler_frozen: false,
                     boot_hangs: false,
+                    starts_fail: false,
                 })
                 .collect(),
             ledger: Ledger::new(scenario, scenario.limits()),
@@ -404,6 +406,9 @@ impl<'a> Cluster<'a> {
     /// The simulated hypervisor.
     fn perform_on_host(&mut self, host: HostId, command: Command) -> Result<(), Violation> {
         match command {
+            Command::Start { vm, .. } if self.nodes[host.index()].starts_fail => {
+                self.tell_agent(host, HostEvent::Arrived { vm: vm.id, running: false })
+            }
             Command::Start { vm, .. } => {
                 self.happen(host, EventKind::Start { vm: vm.id })?;
                 self.tell_agent(host, HostEvent::Arrived { vm: vm.id, running: true });

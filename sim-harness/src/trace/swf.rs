@@ -39,7 +39,7 @@ fn split<'a>(line: &'a str, cells: &mut Vec<&'a str>) {
     cells.clear();
     cells.extend(line.split_ascii_whitespace());
     for separator in [';', ','] {
-        if cells.len() < FIELDS || cells[0].ends_with(separator) {
+        if (cells.len() < FIELDS && line.contains(separator)) || cells[0].ends_with(separator) {
             *cells = line.split(separator).map(str::trim).collect();
         }
     }

@@ -26,7 +26,7 @@ pub(super) const DEFINITION: Definition = Definition {
         },
         Parameter {
             key: "slowdown",
-            default: "3%",
+            default: "4%",
             about: "The most that neighbours' cache scores may slow an HPC VM, while hosts can be woken",
         },
     ],

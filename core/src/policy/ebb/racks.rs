@@ -1,12 +1,13 @@
-//! Seats a gang in as few racks as can hold it, and there wakes as few hosts as it can.
+//! Seats a job in as few racks as it can, and there on the hosts that add the least power.
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
 use ordered_float::OrderedFloat;
 
 use crate::manager::{Cluster, Host, HostState};
 use crate::policy::seating::{self, Seats};
-use crate::{HostId, RackId};
+use crate::{HostId, Mhz, Mib, Mix, RackId, Vm};
 
 #[derive(Clone, Copy)]
 struct Rack {
@@ -14,43 +15,86 @@ struct Rack {
     seats: usize,
     /// Those that need no wake.
     ready: usize,
+    /// Those, and the seats on the kind of host that is best to wake.
+    cheap: usize,
 }
 
-pub(super) fn seat(cluster: &Cluster, count: usize, seats: impl Fn(&Host) -> u32) -> Vec<HostId> {
-    let survey = |id| {
-        cluster.rack(id).fold(Rack { id, seats: 0, ready: 0 }, |rack, host| {
-            let seats = seats(host) as usize;
-            let ready = if host.state == HostState::Asleep { 0 } else { seats };
-            Rack { id, seats: rack.seats + seats, ready: rack.ready + ready }
-        })
-    };
-    let mut racks: Vec<Rack> = cluster.racks().map(survey).collect();
-    racks.sort_by_key(|rack| (rack.seats, rack.ready, Reverse(rack.id)));
-    let (mut chosen, mut left) = (Vec::new(), count);
-    while let Some(largest) = racks.pop_if(|largest| largest.seats < left) {
-        left -= largest.seats;
-        chosen.push(largest);
-    }
-    // The tightest fit leaves the roomy racks to larger gangs.
-    chosen.extend(
+/// What each VM like this would draw on an empty host that they filled, as far as its rules allow.
+pub(super) fn watts_a_seat(host: &Host, vm: &Vm) -> f64 {
+    let by_cache = host.roster.cache_fill(Mix::of(vm.class(), vm.score())).recip();
+    let seats = f64::from(host.capacity.seats(Mib(0.0), Mhz(0.0), vm)).min(by_cache);
+    host.spec.power_at(vm.cpu * seats).0 / seats
+}
+
+/// `cheapest` is the kind of host to wake. With too few seats, it gives fewer than `count` hosts.
+pub(super) fn seat(
+    cluster: &Cluster,
+    vm: &Vm,
+    count: usize,
+    cheapest: Option<u32>,
+    seats: impl Fn(&Host) -> u32,
+) -> Vec<HostId> {
+    let seated = |host| Some((host, seats(host))).filter(|&(_, seats)| seats > 0);
+    let survey = |hosts: &mut dyn Iterator<Item = Seats>| {
+        let mut racks =
+            cluster.racks().map(|id| Rack { id, seats: 0, ready: 0, cheap: 0 }).collect_vec();
+        for (host, seats) in hosts {
+            let (rack, is_ready) =
+                (&mut racks[host.rack.0 as usize], host.state != HostState::Asleep);
+            rack.seats += seats as usize;
+            rack.ready += seats as usize * usize::from(is_ready);
+            rack.cheap += seats as usize * usize::from(is_ready || Some(host.kind) == cheapest);
+        }
         racks
-            .iter()
-            .filter(|rack| rack.seats >= left)
-            .min_by_key(|rack| (Reverse(rack.ready.min(left)), rack.seats, rack.id)),
-    );
-    let mut hosts: Vec<Seats> = chosen
-        .iter()
-        .flat_map(|rack| cluster.rack(rack.id))
-        .map(|host| (host, seats(host)))
-        .collect();
-    hosts.sort_by_key(|&(host, seats)| {
-        let watts_a_seat = host.spec.power.at(0.5).0 / f64::from(seats);
+    };
+    let mut hosts: Vec<Seats>;
+    if count > 1 && vm.class().is_hpc() {
+        let racks = fewest(survey(&mut cluster.hosts().iter().filter_map(seated)), count);
+        hosts = racks.into_iter().flat_map(|rack| cluster.rack(rack)).filter_map(seated).collect();
+    } else {
+        // Distance costs it nothing, so no host is woken only to keep it close.
+        hosts = cluster.awake().chain(cluster.booting()).filter_map(seated).collect();
+        let racks = fewest(survey(&mut hosts.iter().copied()), count);
+        hosts.retain(|(host, _)| count == 1 || racks.contains(&host.rack));
+    }
+    let preference = |&(host, seats): &Seats| {
+        let added = Mix { score: vm.score().get() * seats.min(count as u32), ..Mix::default() };
+        // The fullest fit for the cache on a host in use, and else the most efficient host.
+        let merit = if host.roster.is_empty() {
+            watts_a_seat(host, vm)
+        } else {
+            -host.roster.cache_fill(added)
+        };
         (
             host.state == HostState::Asleep,
             host.roster.is_empty(),
             host.state == HostState::Booting,
-            OrderedFloat(watts_a_seat),
+            OrderedFloat(merit),
         )
+    };
+    hosts.sort_by_cached_key(preference);
+    let asleep = [true, false].into_iter().flat_map(|best| {
+        cluster.sleeping().filter(move |host| (Some(host.kind) == cheapest) == best)
     });
-    seating::fill(hosts).take(count).collect()
+    let more = asleep.filter(|_| count == 1 || !vm.class().is_hpc()).filter_map(seated);
+    seating::fill(hosts.into_iter().chain(more)).take(count).collect()
+}
+
+/// The fewest racks that seat `count`, or all that have a seat.
+fn fewest(mut racks: Vec<Rack>, count: usize) -> Vec<RackId> {
+    racks.retain(|rack| rack.seats > 0);
+    racks.sort_unstable_by_key(|rack| (rack.seats, rack.ready, Reverse(rack.id)));
+    let (mut chosen, mut left) = (Vec::new(), count);
+    while let Some(largest) = racks.pop_if(|largest| largest.seats < left) {
+        left -= largest.seats;
+        chosen.push(largest.id);
+    }
+    // The tightest fit leaves the roomy racks to larger gangs.
+    let preference = |rack: &&Rack| {
+        (Reverse(rack.ready.min(left)), Reverse(rack.cheap.min(left)), rack.seats, rack.id)
+    };
+    chosen.extend(
+        racks.iter().filter(|rack| rack.seats >= left).min_by_key(preference).map(|rack| rack.id),
+    );
+    chosen
 }

@@ -147,6 +147,9 @@ impl Steward {
     fn cheapest_asleep<'a>(&self, cluster: &'a Cluster, offer: &Offer) -> Option<&'a Host> {
         let (vm, load) = (&offer.guest.vm, Load::of(&offer.guest));
         let cost = |host: &&Host| {
+            if vm.job().is_some() {
+                return OrderedFloat(racks::watts_a_seat(host, vm));
+            }
             OrderedFloat(
                 Appraiser::of(host, &self.advice, 1.0)
                     .unit_cost(load.allocated_memory.0 / load.cpu.mean.max(1.0)),
@@ -176,13 +179,11 @@ impl ManagerPolicy for Steward {
         Plan { wake, advice: Some(self.advice), ..Plan::default() }
     }
 
-    fn place(
-        &mut self,
-        cluster: &Cluster,
-        offer: &Offer,
-        _source: Option<&Host>,
-    ) -> Option<HostId> {
+    fn place(&mut self, cluster: &Cluster, offer: &Offer, source: Option<&Host>) -> Option<HostId> {
         let vm = &offer.guest.vm;
+        if vm.job().is_some() && source.is_none() {
+            return self.place_gang(cluster, offer, 1)?.pop();
+        }
         let is_worth_it = |host: &&Host| {
             let (appraiser, load) =
                 (Appraiser::of(host, &self.advice, self.advice.growth), *host.roster.load());
@@ -201,11 +202,10 @@ impl ManagerPolicy for Steward {
         let unused = cluster.booting().chain(cluster.empty()).find(is_worth_it);
         // A new VM, or one that an operator wants moved, is better off on a full host than on none.
         let least_full = || {
-            let on = cluster.awake().chain(cluster.booting()).filter(|host| {
-                offer.budget.is_none()
-                    && host.fit(vm).is_ok()
-                    && (vm.job().is_none() || host.free_seats(vm) > 0)
-            });
+            let on = cluster
+                .awake()
+                .chain(cluster.booting())
+                .filter(|host| offer.budget.is_none() && host.fit(vm).is_ok());
             on.min_by_key(|host| OrderedFloat(host.utilisation_with(&offer.guest)[Resource::Cpu]))
         };
         unused
@@ -228,16 +228,17 @@ impl ManagerPolicy for Steward {
                 .find(|&count| worst_slowdown(&host.roster, vm, count) <= self.slowdown)
                 .unwrap_or(0)
         };
-        let hosts = racks::seat(cluster, count, considerate);
+        let cheapest = self.cheapest_asleep(cluster, offer).map(|host| host.kind);
+        let hosts = racks::seat(cluster, vm, count, cheapest, considerate);
         Some(if hosts.len() == count {
             hosts
         } else {
-            racks::seat(cluster, count, |host| host.free_seats(vm))
+            racks::seat(cluster, vm, count, cheapest, |host| host.free_seats(vm))
         })
     }
 
     fn keeps_in_rack(&self, vm: &Vm) -> bool {
-        vm.is_in_gang()
+        vm.is_in_gang() && vm.class().is_hpc()
     }
 
     fn wants_asleep(&self, cluster: &Cluster, host: &Host) -> bool {

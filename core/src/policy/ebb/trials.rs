@@ -8,7 +8,7 @@ use super::neighbours::worst_slowdown;
 use crate::message::{Advice, Bid, Offer, Purpose, Request};
 use crate::policy::{AgentPolicy, Chance, Local};
 use crate::random::Stream;
-use crate::{Guest, Load, Role, Watts};
+use crate::{Guest, Load, Mix, Role, Watts};
 
 // Each pair is where a trial's probability is 0, and where it is 1. The gap between accepting and
 // shedding keeps a VM from bouncing.
@@ -17,6 +17,9 @@ const ACCEPT_FILLS: [f64; 2] = [-0.5, 0.5];
 const SHED_SHORTFALLS: [f64; 2] = [1.35, 1.65];
 const DRAIN_FILLS: [f64; 2] = [5.0, 0.5];
 
+/// The same for a host of jobs, whose cache scores count as its fill. The second pair holds once no
+/// host is left to wake, when every one that is freed shortens the queue.
+const JOB_DRAIN_FILLS: [[f64; 2]; 2] = [[0.9, 0.3], [1.5, 0.5]];
 const MOVE_PRICE: f64 = 0.005;
 /// So that a host with very many small VMs can still be emptied.
 const MOVES_PRICE_MAX: f64 = 0.4;
@@ -34,6 +37,8 @@ const SHED_RENT: f64 = 1.0;
 const RENT: f64 = 2.5;
 const RENT_IF_EMPTY: f64 = 0.3;
 const RENT_IF_UNLIKE: f64 = 7.5;
+/// In a bid for a job's VM, the other resources only settle ties.
+const JOB_FILL_WEIGHT: f64 = 0.01;
 
 pub(super) struct Trials {
     /// Stands in until the manager has sent its own.
@@ -89,7 +94,9 @@ impl Trials {
             return None;
         }
         let moves = (MOVE_PRICE * vms as f64).min(MOVES_PRICE_MAX);
-        let wake_rate = if advice.replacing { 0.0 } else { advice.wake_rate };
+        // Jobs come and go whatever is drained, so the wakes that they cause are no regret.
+        let wake_rate =
+            if advice.replacing || host.roster.runs_only_jobs() { 0.0 } else { advice.wake_rate };
         let regret = DRAIN_PRICE + REGRET_PRICE * wake_rate * vms as f64;
         let saving = appraiser.appraise(load).cost() - host.spec.sleep_power;
         Some(saving - appraiser.overhead * (moves + regret)).filter(|&budget| budget > Watts(0.0))
@@ -103,7 +110,12 @@ impl Trials {
         );
         let mut guests: Vec<&Guest> = host.roster.with_role(Role::Resident).collect();
         // The hardest to place goes first, so that a hopeless drain ends early.
-        guests.sort_by_cached_key(|guest| OrderedFloat(-appraiser.appraise(&Load::of(guest)).fill));
+        guests.sort_by_cached_key(|guest| {
+            (
+                std::cmp::Reverse(guest.score()),
+                OrderedFloat(-appraiser.appraise(&Load::of(guest)).fill),
+            )
+        });
         let work =
             load.cpu.mean.max(load.allocated_memory.0 / appraiser.advice.memory_per_mhz.max(1e-9));
         let gain = appraiser.appraise(load).power - Watts(appraiser.advice.unit_costs[1] * work);
@@ -111,6 +123,11 @@ impl Trials {
             + appraiser.overhead
                 * (PRIORITY_PER_WASTE * appraiser.waste()
                     - PRIORITY_PER_MOVE * guests.len() as f64);
+        let priority = if host.roster.runs_only_jobs() {
+            appraiser.overhead * (1.0 - host.roster.cache_fill(Mix::default()))
+        } else {
+            priority
+        };
         let request =
             Request::new(Purpose::Consolidation, guests.into_iter().map(Guest::id).collect());
         Some(Request { budget: Some(budget), priority: Some(priority.0), ..request })
@@ -121,16 +138,18 @@ impl AgentPolicy for Trials {
     fn assignment(&self, host: &Local, offer: &Offer) -> Option<Chance> {
         let (appraiser, load, added) =
             (self.appraiser(host, offer.purpose), host.roster.load(), Load::of(&offer.guest));
+        let harms = || {
+            offer.guest.score().get() > 0
+                && !appraiser.advice.all_awake
+                && worst_slowdown(host.roster, &offer.guest.vm, 1) > self.slowdown
+        };
         // An empty host could sleep, so it bids only to replace a wasteful one.
         let replaces = || {
             appraiser.advice.replacing
                 && offer.purpose == Purpose::Consolidation
                 && !appraiser.is_wasteful()
         };
-        if (host.roster.staying() == 0 && !replaces())
-            || (offer.guest.score().get() > 0
-                && worst_slowdown(host.roster, &offer.guest.vm, 1) > self.slowdown)
-        {
+        if (host.roster.staying() == 0 && !replaces()) || harms() {
             return None;
         }
         let after = appraiser.appraise(&(*load + added));
@@ -142,6 +161,11 @@ impl AgentPolicy for Trials {
         }
         let before = appraiser.appraise(load);
         let cost = after.cost() - before.cost();
+        // Jobs are steady, and mostly held back by their cache scores, so the fullest fit is the best.
+        if offer.guest.vm.job().is_some() {
+            let score = host.roster.cache_fill(offer.guest.mix()) + JOB_FILL_WEIGHT * after.fill;
+            return Some(Chance { probability: safety, bid: Bid { score, cost } });
+        }
         // Room is dearer on a host that is little used or unlike the VM, so VMs gather with their likes.
         let emptiness = 1.0 - before.fill.midpoint(after.fill);
         let rent =
@@ -153,13 +177,21 @@ impl AgentPolicy for Trials {
 
     fn migration_probability(&self, host: &Local) -> f64 {
         let shedding = self.shedding_probability(host);
-        if shedding > 0.0 || self.drain_budget(host).is_none() {
+        if shedding > 0.0 {
             return shedding;
         }
-        ramp(
-            self.appraiser(host, Purpose::Consolidation).appraise(host.roster.load()).fill,
-            DRAIN_FILLS,
-        )
+        let appraiser = self.appraiser(host, Purpose::Consolidation);
+        let (ends, cache) = match host.roster.runs_only_jobs() {
+            true => (
+                JOB_DRAIN_FILLS[usize::from(appraiser.advice.all_awake)],
+                host.roster.cache_fill(Mix::default()),
+            ),
+            false => (DRAIN_FILLS, 0.0),
+        };
+        if cache >= ends[0] || self.drain_budget(host).is_none() {
+            return 0.0;
+        }
+        ramp(appraiser.appraise(host.roster.load()).fill.max(cache), ends)
     }
 
     fn request(&self, host: &Local, _stream: &mut Stream) -> Option<Request> {
