@@ -11,8 +11,16 @@ fn main() -> Result<(), Box<dyn Error>> {
         PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"),
         descriptors.encode_to_vec(),
     )?;
-    let printed = ["Status", "HostInfo", "VmInfo", "Recommendation", "Explanation"]
-        .map(|name| format!(".ebb.v1.{name}"));
+    let printed = [
+        "Status",
+        "HostInfo",
+        "VmInfo",
+        "Recommendation",
+        "Explanation",
+        "TenantList",
+        "TenantInfo",
+    ]
+    .map(|name| format!(".ebb.v1.{name}"));
     let serialize = |builder: tonic_prost_build::Builder, name| {
         builder.type_attribute(name, "#[derive(serde::Serialize)]")
     };

@@ -98,6 +98,9 @@ pub struct Replay {
     /// Whether the fleet's limits bind [default: off for published policies]
     #[arg(long, ignore_case = true)]
     limits: Option<Switch>,
+    /// Make each group of a job log a tenant, in place of any in the fleet file
+    #[arg(long, value_parser = ["groups"], value_name = "groups")]
+    tenants: Option<String>,
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
@@ -110,6 +113,16 @@ impl Replay {
     }
 
     pub fn fleet(&self, trace: &Trace, model: Model) -> Result<Fleet, InputError> {
+        let fleet = self.hosts(trace, model)?;
+        if self.tenants.is_none() {
+            return Ok(fleet);
+        }
+        fleet
+            .with_groups_as_tenants(trace)
+            .map_err(|cause| InputError::new(Path::new(&trace.name), cause))
+    }
+
+    fn hosts(&self, trace: &Trace, model: Model) -> Result<Fleet, InputError> {
         if model == Model::CloudSim {
             return Ok(Fleet::planetlab());
         }

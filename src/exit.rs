@@ -40,6 +40,9 @@ pub fn report(result: anyhow::Result<()>) -> ExitCode {
         || error
             .downcast_ref()
             .is_some_and(|error| !matches!(error, ExperimentError::Case(CaseError::Violation(_))))
-        || matches!(error.downcast_ref(), Some(ServerError::NotLoopback(_)));
+        || matches!(
+            error.downcast_ref(),
+            Some(ServerError::NotLoopback(_) | ServerError::Policy(_))
+        );
     ExitCode::from(if bad_input { 2 } else { 1 })
 }

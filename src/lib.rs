@@ -11,8 +11,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use commands::connection::Connection;
 use commands::{
-    agent, certs, classify, client, compare, demo, doctor, experiment, manager, orders, place,
-    policies, sim, wake_all,
+    agent, certs, classify, client, compare, demo, doctor, experiment, manager, opennebula, orders,
+    place, policies, sim, tenants, wake_all,
 };
 use ebb_core::policy::Registry;
 
@@ -51,6 +51,8 @@ enum Command {
     Place(place::Args),
     /// Stop a VM or a job on a running cluster
     Stop(client::Named),
+    /// Show each tenant's use, loans, spending and waits
+    Tenants(Connection),
     /// Say why a VM or a host is as it is
     Explain(client::Named),
     /// List what the manager would do in a bolder mode
@@ -62,6 +64,8 @@ enum Command {
     /// Check a host and its paths to others, or the manager's file and its BMCs
     #[command(subcommand)]
     Doctor(doctor::Patient),
+    /// Act as OpenNebula's scheduler driver
+    Opennebula(opennebula::Args),
     /// Set up mutual TLS, and add, remove or renew certificates
     Certs(certs::Args),
 }
@@ -82,6 +86,8 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Vms(connection) => client::vms(&connection),
         Command::Place(args) => place::run(&args),
         Command::Stop(args) => client::stop(&args),
+        Command::Tenants(connection) => tenants::run(&connection),
+        Command::Opennebula(args) => opennebula::run(&args),
         Command::Explain(args) => client::explain(&args),
         Command::Recommendations(connection) => client::recommendations(&connection),
         Command::Order(order) => orders::run(&order),

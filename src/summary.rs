@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use ebb_proto::v1;
 use ebb_sim::trace::Skipped;
 use ebb_sim::{Case, Fleet, Record, Results, Run};
 use serde::Serialize;
@@ -14,6 +15,8 @@ pub struct Summary<'a> {
     record: Record,
     jobs_skipped: &'a Skipped,
     waiting: Vec<Waiting>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenancy: Option<v1::TenantList>,
     fleet: &'a Fleet,
     #[serde(skip)]
     baseline: Results,
@@ -31,6 +34,7 @@ impl<'a> Summary<'a> {
         Self {
             record: case.record(run.results, &baseline),
             jobs_skipped: &case.trace.skipped,
+            tenancy: run.tenants.map(Into::into),
             waiting,
             fleet: case.fleet,
             baseline,
@@ -91,6 +95,8 @@ impl fmt::Display for Summary<'_> {
             row("Wait, 95th percentile, s", 0, |r| r.jobs.p95_wait_s),
             row("PUE, modelled", 3, |r| r.pue),
         ];
+        let co2 = results.co2_kg.map(|_| row("CO2, kg", 2, |r| r.co2_kg.unwrap_or_default()));
+        let cost = results.cost.map(|_| row("Cost of energy", 2, |r| r.cost.unwrap_or_default()));
         let slowdown = results
             .jobs
             .hpc_slowdown
@@ -99,9 +105,14 @@ impl fmt::Display for Summary<'_> {
             .into_iter()
             .chain(literature.into_iter().filter(|_| results.cloudsim.is_some()))
             .chain(jobs.into_iter().filter(|_| results.jobs.jobs > 0))
-            .chain(slowdown);
+            .chain(slowdown)
+            .chain(co2)
+            .chain(cost);
         writeln!(f, "{}\n", output::table(&["", policy, "none"], rows, 1))?;
 
+        if let Some(tenancy) = &self.tenancy {
+            writeln!(f, "{}\n", crate::commands::tenants::describe(tenancy))?;
+        }
         if results.beyond_fleet_pct > 0.0 {
             let share = results.beyond_fleet_pct;
             writeln!(

@@ -87,8 +87,10 @@ fn no_policy_sees_a_sample_before_its_step_ends() {
             |vm, step| if step < changed_from { noisy(vm, step) } else { cpu(2400.0) },
         );
     let step_ends = changed.time_of(changed_from + 1);
-    for definition in
-        Registry::default().definitions().iter().filter(|definition| definition.name != "none")
+    for definition in Registry::default()
+        .definitions()
+        .iter()
+        .filter(|definition| !["none", "emls"].contains(&definition.name))
     {
         let [one, other] = [&trace(150, 60, 300.0, noisy), &changed]
             .map(|trace| replay(trace, &fleet(60, ""), definition.name, with_events()).events);

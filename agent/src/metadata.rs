@@ -1,13 +1,23 @@
 //! A VM's label, as an element in its domain's `<metadata>`. It travels with the domain.
 
 use std::str::FromStr;
+use std::time::Duration;
 
-use ebb_core::{Job, Label, Name};
+use ebb_core::{Job, Label, Name, Tenure};
 use quick_xml::Writer;
 use roxmltree::{Document, Node};
 
 const NAMESPACE: &str = "urn:ebb:vm:1";
-const ATTRIBUTES: [&str; 5] = ["class", "cache-score", "application", "job", "job-size"];
+const ATTRIBUTES: [&str; 8] = [
+    "class",
+    "cache-score",
+    "application",
+    "job",
+    "job-size",
+    "duration-ms",
+    "tenant",
+    "preemptible",
+];
 
 fn metadata<'a>(domain: Node<'a, 'a>) -> Option<Node<'a, 'a>> {
     domain.children().find(|child| child.has_tag_name("metadata"))
@@ -39,7 +49,11 @@ pub(crate) fn read(domain: Node) -> Result<Label, String> {
         ));
     }
     let size = parsed(element, "job-size")?.unwrap_or(1);
+    let preemptible = parsed(element, "preemptible")?.unwrap_or(false);
     Ok(Label {
+        duration: parsed(element, "duration-ms")?
+            .map(|ms: u64| Duration::from_millis(ms.min(1 << 50))),
+        tenure: parsed(element, "tenant")?.map(|tenant| Tenure { tenant, preemptible }),
         class: parsed(element, "class")?.unwrap_or_default(),
         score: parsed(element, "cache-score")?.unwrap_or_default(),
         application: parsed(element, "application")?,
@@ -55,6 +69,9 @@ pub fn write(xml: &str, label: &Label) -> Result<String, String> {
         label.application.as_ref().map(Name::to_string),
         label.job.as_ref().map(|job| job.name.to_string()),
         label.job.as_ref().map(|job| job.size.to_string()),
+        label.duration.map(|duration| duration.as_millis().to_string()),
+        label.tenure.as_ref().map(|tenure| tenure.tenant.to_string()),
+        label.tenure.as_ref().map(|tenure| tenure.preemptible.to_string()),
     ];
     let given = ATTRIBUTES
         .into_iter()
@@ -103,9 +120,10 @@ mod tests {
         let label = Label {
             class: Class::Discrete,
             score: CacheScore::new(7).unwrap(),
-            application: Some(name),
+            application: Some(name.clone()),
             job,
-            ..Label::default()
+            duration: Some(Duration::from_secs(90)),
+            tenure: Some(Tenure { tenant: name, preemptible: true }),
         };
         for had in [
             "",

@@ -50,6 +50,7 @@ fn five_minutes() -> Duration {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Hardware {
+    pub site: Option<Name>,
     pub rack: Option<Name>,
     pub cores: Option<u32>,
     pub core_mhz: Option<f64>,

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::VmId;
+use crate::tenancy::Tenancy;
+use crate::{Site, VmId};
 
 /// How far the manager may act by itself on real hosts.
 #[derive(
@@ -60,6 +61,8 @@ pub struct Rules {
     /// The hosts that a power driver can switch on.
     pub wakeable: BTreeSet<String>,
     pub groups: Vec<Group>,
+    pub sites: Vec<Site>,
+    pub tenancy: Tenancy,
 }
 
 /// What operators' commands, and their results, have left on a host. It outlives the manager.

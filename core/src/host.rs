@@ -19,9 +19,10 @@ pub struct HostSpec {
     pub real: Option<Arc<RealHost>>,
 }
 
-/// Hosts that name no rack count as one rack.
+/// Hosts that name no site count as one site, and those of a site that name no rack as one rack.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Location {
+    pub site: Option<Name>,
     pub rack: Option<Name>,
 }
 
@@ -75,7 +76,7 @@ impl HostSpec {
         check_not_negative("sleep_watts", self.sleep_power.0)
     }
 
-    /// Whether the two differ in nothing but their names, racks and boot times.
+    /// Whether the two differ in nothing but their names, locations and boot times.
     pub fn is_like(&self, other: &HostSpec) -> bool {
         (self.cores, self.resources(), self.sleep_power)
             == (other.cores, other.resources(), other.sleep_power)

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -85,7 +86,7 @@ impl FromStr for CacheScore {
 
 /// Stands for a [`Name`] in tables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct NameId(pub(crate) u64);
+pub struct NameId(pub u64);
 
 impl NameId {
     pub fn of(text: &str) -> Self {
@@ -100,7 +101,7 @@ impl From<NameId> for crate::VmId {
     }
 }
 
-/// The name of a job, an application or a rack.
+/// The name of a job, an application, a tenant, a rack or a site.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
 #[serde(try_from = "String")]
 pub struct Name {
@@ -163,6 +164,18 @@ pub struct Label {
     /// What interference is learned about. With none, the job or the VM stands in.
     pub application: Option<Name>,
     pub job: Option<Job>,
+    /// How long its owner expects it to run.
+    pub duration: Option<Duration>,
+    /// Only for a job.
+    pub tenure: Option<Tenure>,
+}
+
+/// Whose slots a job takes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tenure {
+    pub tenant: Name,
+    /// It may borrow slots, and be stopped to run again later.
+    pub preemptible: bool,
 }
 
 impl Label {

@@ -1,4 +1,4 @@
-//! Every decision Ebb makes, with no I/O, clock or threads.
+//! Every decision Ebb makes, with no I/O or clock.
 //!
 //! [`agent::Agent`] and [`manager::Manager`] are state machines: input and time go in, effects
 //! come out. tokio drives them in production and a virtual-time loop drives them in the harness.
@@ -18,7 +18,9 @@ pub mod policy;
 pub mod random;
 mod roster;
 mod rules;
+mod site;
 pub mod slowdown;
+pub mod tenancy;
 mod time;
 
 mod units;
@@ -28,11 +30,12 @@ pub use admission::{Admission, CacheLimits, Mix};
 pub use controls::{Affinity, Condition, Duty, Group, Marks, Mode, Restraints, Rules};
 pub use forecast::{Forecast, Outlook};
 pub use host::{HostSpec, Location, PowerCurve, RealHost, SpecError};
-pub use ids::{Epoch, HostId, OpId, RackId, VmId};
-pub use label::{CacheScore, Class, Job, Label, Name, NameId};
+pub use ids::{Epoch, HostId, OpId, RackId, SiteId, VmId};
+pub use label::{CacheScore, Class, Job, Label, Name, NameId, Tenure};
 pub use limits::Limits;
 pub use roster::{Entry, Held, Load, Role, Roster};
 pub use rules::{Capacity, Refusal};
+pub use site::{Objective, Rate, Site};
 pub use time::Time;
 pub use units::{Mbps, Mhz, Mib, Resource, Resources, Utilisation, Watts};
 pub use vm::{Guest, RealVm, Sample, Vm};

@@ -9,6 +9,8 @@ pub struct Limits {
     pub memory_overcommit: f64,
     /// They bind wherever admission is on, even with limits off.
     pub cache: CacheLimits,
+    /// Whether a VM may migrate to another site. It too binds with limits off.
+    pub migrate_between_sites: bool,
     /// The awake hosts must be able to absorb the loss of this many of the largest.
     pub spare_hosts: u32,
     /// At once, in and out together.
@@ -32,6 +34,7 @@ impl Default for Limits {
         Self {
             memory_overcommit: 1.0,
             cache: CacheLimits::default(),
+            migrate_between_sites: false,
             spare_hosts: 1,
             migrations_per_host: 2,
             migrations_total: None,
@@ -45,11 +48,12 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// Only the RAM bound and the cache thresholds remain, as in the published simulations.
+    /// Only the hard rules remain, as in the published simulations.
     pub fn lifted(self) -> Self {
         Self {
             memory_overcommit: self.memory_overcommit,
             cache: self.cache,
+            migrate_between_sites: self.migrate_between_sites,
             spare_hosts: 0,
             migrations_per_host: u32::MAX,
             migrations_total: Some(u32::MAX),

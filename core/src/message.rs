@@ -84,7 +84,7 @@ pub struct Bid {
     pub cost: Watts,
 }
 
-/// A few numbers about the whole cluster, which a policy may broadcast after a review.
+/// A few numbers about the cluster as one site sees it, which a policy may broadcast after a review.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Advice {
     /// How many standard deviations of headroom keep the overload budget.
@@ -111,6 +111,8 @@ pub struct Advice {
     pub replacing: bool,
     /// No host is left to wake.
     pub all_awake: bool,
+    /// What a watt counts for at this site, by the objective. The unit costs include it.
+    pub weight: f64,
 }
 
 /// One Bernoulli trial, as a host ran it.

@@ -39,6 +39,8 @@ pub enum Refusal {
     Gang,
     #[error("earlier jobs go first")]
     Queue,
+    #[error("its tenant has no slots free for it, or the budget holds it back; see `ebb tenants`")]
+    Slots,
 }
 
 impl Refusal {
@@ -58,7 +60,7 @@ impl Refusal {
             Self::Alpha => "its cache score would pass the threshold alpha",
             Self::Beta => "its cache score would pass the threshold beta, for DiscreteHPC",
             Self::Interferes => "running an application that it is known to interfere with",
-            Self::Load | Self::Gang | Self::Queue => "too busy",
+            Self::Load | Self::Gang | Self::Queue | Self::Slots => "too busy",
         }
     }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use crate::host::{check_name, check_not_negative, check_positive};
 use crate::{
     CacheScore, Class, Forecast, Job, Label, Mbps, Mhz, Mib, Mix, NameId, Resources, SpecError,
-    VmId,
+    Tenure, VmId,
 };
 
 /// A VM's identity and size.
@@ -54,6 +54,10 @@ impl Vm {
 
     pub fn job(&self) -> Option<&Job> {
         self.label.as_ref()?.job.as_ref()
+    }
+
+    pub fn tenure(&self) -> Option<&Tenure> {
+        self.label.as_ref()?.tenure.as_ref()
     }
 
     /// Whether it is part of a job of several VMs.

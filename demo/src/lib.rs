@@ -14,7 +14,7 @@ use ebb_manager::{Server, ServerError};
 use ebb_proto::v1::cluster_client::ClusterClient;
 use ebb_proto::{Wire, v1};
 use ebb_sim::world::{Chore, Ledger};
-use ebb_sim::{Run, Scenario, Trace, Violation};
+use ebb_sim::{Run, Scenario, Violation};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -88,6 +88,8 @@ async fn replay(
 ) -> Result<Run, DemoError> {
     let trace = scenario.trace;
     let (clock, hands) = Clock::manual(TICK);
+    let mut site = ebb_manager::Site::default();
+    site.rules = scenario.fleet.rules();
     let server = Server::bind(ebb_manager::Config {
         listen: ([127, 0, 0, 1], 0).into(),
         policy: scenario.policy.clone(),
@@ -98,7 +100,7 @@ async fn replay(
         clock: clock.clone(),
         access: ebb_manager::Access::Anyone,
         explain: false,
-        site: ebb_manager::Site::default(),
+        site,
     })?;
     let address = server.address();
     let mut tasks: JoinSet<Result<(), DemoError>> = JoinSet::new();
@@ -153,7 +155,7 @@ async fn replay(
             settle(&hands).await;
             events.try_iter().try_for_each(|event| world.apply(event))?;
             if let Some(chore) = world.take_chore(hands.now()) {
-                owner.perform(trace, chore).await?;
+                owner.perform(&scenario, chore).await?;
                 continue;
             }
             let next =
@@ -200,11 +202,17 @@ impl Owner {
         }
     }
 
-    async fn perform(&mut self, trace: &Trace, chore: Chore) -> Result<(), tonic::Status> {
+    async fn perform(
+        &mut self,
+        Scenario { trace, fleet, .. }: &Scenario<'_>,
+        chore: Chore,
+    ) -> Result<(), tonic::Status> {
         match chore {
             Chore::Submit(job) => {
-                let (name, vms) =
-                    (trace.jobs()[job].name(), trace.gang(job).map(|vm| vm.encode()).collect());
+                let (name, vms) = (
+                    trace.jobs()[job].name(),
+                    trace.gang(job, fleet).map(|vm| vm.encode()).collect(),
+                );
                 self.client.submit(v1::SubmitRequest { name, vms }).await?;
             }
             Chore::Stop(vms) => {

@@ -89,7 +89,9 @@ impl Api {
                 PlaceError::NameTaken(_) | PlaceError::JobTaken(_) => {
                     Status::already_exists(error.to_string())
                 }
-                PlaceError::Unlike => Status::invalid_argument(error.to_string()),
+                PlaceError::Unlike | PlaceError::Claim(_) => {
+                    Status::invalid_argument(error.to_string())
+                }
                 PlaceError::Stopping(_) | PlaceError::Observing => {
                     Status::failed_precondition(error.to_string())
                 }
@@ -133,11 +135,17 @@ impl Cluster for Api {
         request: Request<v1::PlaceRequest>,
     ) -> Result<Response<v1::VmInfo>, Status> {
         self.1.admit(&request, OPERATORS)?;
-        let member = member(request.into_inner())?;
-        if member.0.job().is_some() {
-            return Err(Status::invalid_argument("a job is started with Submit"));
+        let mut request = request.into_inner();
+        match &mut request.label {
+            Some(label) if !label.job.is_empty() => {
+                return Err(Status::invalid_argument("a job is started with Submit"));
+            }
+            Some(label) if !label.tenant.is_empty() => {
+                (label.job, label.job_size) = (request.name.clone(), 1)
+            }
+            _ => {}
         }
-        Ok(Response::new(self.start(vec![member]).await?.remove(0)))
+        Ok(Response::new(self.start(vec![member(request)?]).await?.remove(0)))
     }
 
     async fn submit(
@@ -213,6 +221,20 @@ impl Cluster for Api {
             v1::RecommendationList { recommendations: rows.collect() }
         };
         Ok(Response::new(self.0.ask(list).await?))
+    }
+
+    async fn list_tenants(
+        &self,
+        request: Request<v1::ListTenantsRequest>,
+    ) -> Result<Response<v1::TenantList>, Status> {
+        self.1.admit(&request, READERS)?;
+        Ok(Response::new(
+            self.0
+                .ask(|driver, now| driver.manager.statement(now))
+                .await?
+                .map(Into::into)
+                .unwrap_or_default(),
+        ))
     }
 
     async fn explain(

@@ -131,8 +131,13 @@ fn about_vm(manager: &Manager, vm: &Vm, state: VmState) -> Vec<String> {
             .filter(|real| !real.needs.is_empty())
             .map(|real| format!("It needs: {}.", real.needs.join(", "))),
     );
-    let others = cluster.hosts().iter().filter(|host| own.is_none_or(|own| own.id != host.id));
+    lines.extend(
+        own.filter(|own| cluster.hosts().iter().any(|host| host.zone != own.zone))
+            .map(|_| "It moves only inside its site; see `migrate_between_sites`.".into()),
+    );
+    let others = cluster.hosts().iter();
     for (verdict, hosts) in others
+        .filter(|host| host.is_in_reach_of(own))
         .into_group_map_by(|host| host.fit(vm).err())
         .into_iter()
         .sorted_by_key(|(verdict, _)| *verdict)

@@ -36,27 +36,30 @@ pub(crate) fn subjects(record: &Record) -> (Option<&Arc<Vm>>, [Option<HostId>; 2
         | Trouble { vm, host, .. }
         | Migrated { vm, to: host }
         | MigrationFailed { vm, to: host } => (Some(vm), [Some(*host), None]),
-        Recalled { vm } | Waiting { vm, .. } | Stopping { vm } | Stopped { vm } => {
+        Recalled { vm, .. } | Waiting { vm, .. } | Stopping { vm } | Stopped { vm } => {
             (Some(vm), [None; 2])
         }
         Joined(host) | Lost(host) | Stale(host) | Marked(host) | Sleeping(host) | Asleep(host)
         | Waking(host) | WakeFailed(host) => (None, [Some(*host), None]),
         Recommended(recommendation) => (None, [Some(recommendation.host), None]),
-        Paused(_) | Pinned { .. } | BeyondFleet(_) => (None, [None; 2]),
+        Ticket(_) | Books | Paused(_) | Pinned { .. } | BeyondFleet(_) => (None, [None; 2]),
     }
 }
 
-fn sentence(manager: &Manager, record: &Record) -> (Level, String) {
+fn sentence(manager: &Manager, record: &Record) -> Option<(Level, String)> {
     let name = |host: &HostId| &manager.cluster().host(*host).spec.name;
     let info = |text| (Level::INFO, text);
-    match record {
+    Some(match record {
         Record::Starting { vm, host } => info(format!("{} is to start on {}", vm.name, name(host))),
         Record::Reserved { vm, host } => {
             info(format!("{} has a place on {}, until its whole job is ready", vm.name, name(host)))
         }
-        Record::Recalled { vm } => {
-            info(format!("{} is to queue again, with its whole job", vm.name))
-        }
+        Record::Recalled { vm, paused } => info(format!(
+            "{} is {}, and queues again with its job",
+            vm.name,
+            if *paused { "paused for the budget" } else { "taken back" }
+        )),
+        Record::Ticket(_) | Record::Books => return None,
         Record::Running { vm, host } => info(format!("{} has started on {}", vm.name, name(host))),
         Record::Found { vm, host } => info(format!("{} was found on {}", vm.name, name(host))),
         Record::Waiting { vm, reason } => info(format!("{} is waiting: {reason}", vm.name)),
@@ -109,11 +112,16 @@ fn sentence(manager: &Manager, record: &Record) -> (Level, String) {
         )),
         Record::BeyondFleet(true) => (Level::WARN, "demand is beyond the whole fleet".into()),
         Record::BeyondFleet(false) => info("demand is within the fleet again".into()),
-    }
+    })
 }
 
 pub(crate) fn note(manager: &Manager, now: Time, record: &Record, changes: &mut Vec<Change>) {
-    let (level, text) = sentence(manager, record);
+    match record {
+        Record::Ticket(job) => changes.push(Change::Ticket(*job, manager.farms().progress(*job))),
+        Record::Books => changes.push(Change::Books(manager.farms().books().clone())),
+        _ => {}
+    }
+    let Some((level, text)) = sentence(manager, record) else { return };
     match level {
         Level::ERROR => tracing::error!("{text}"),
         Level::WARN => tracing::warn!("{text}"),

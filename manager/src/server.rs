@@ -52,6 +52,8 @@ pub enum ServerError {
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
     #[error(transparent)]
+    Policy(#[from] ebb_core::policy::PolicyError),
+    #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
     Reflection(#[from] tonic_reflection::server::Error),
@@ -69,6 +71,10 @@ pub struct Server {
 impl Server {
     /// Call this inside a tokio runtime.
     pub fn bind(mut config: Config) -> Result<Self, ServerError> {
+        let sites = &config.site.rules.sites;
+        config
+            .policy
+            .check_sites(sites.iter().map(Some).chain(sites.is_empty().then_some(None)))?;
         let address = config.listen;
         if !address.ip().is_loopback() && !matches!(config.access, Access::Tls(_)) {
             return Err(ServerError::NotLoopback(address));

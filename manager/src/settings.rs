@@ -10,7 +10,10 @@ use ebb_core::policy::Registry;
 use ebb_core::{Affinity, Duty, Group, Mode, Rules, Time, VmId, manager};
 use ebb_pki::{Credentials, Role};
 use ebb_sim::quantity::text;
-use ebb_sim::{InputError, LimitsTable, read_toml};
+use ebb_sim::{
+    BudgetTable, InputError, LimitsTable, SiteTable, TenantTable, read_sites, read_tenancy,
+    read_toml,
+};
 use itertools::Itertools;
 use jiff::tz::TimeZone;
 use serde::Deserialize;
@@ -64,6 +67,12 @@ struct File {
     hosts: Vec<HostTable>,
     #[serde(default)]
     groups: Vec<GroupTable>,
+    #[serde(default)]
+    sites: Vec<SiteTable>,
+    #[serde(default)]
+    tenants: Vec<TenantTable>,
+    #[serde(default)]
+    budget: BudgetTable,
 }
 
 #[derive(Deserialize)]
@@ -131,6 +140,8 @@ impl File {
                     .map(|host| host.name.clone())
                     .collect(),
                 groups: self.groups.iter().map(group).collect(),
+                sites: read_sites(&self.sites, folder, Some(0))?.0,
+                tenancy: read_tenancy(&self.tenants, &self.budget, None)?,
             },
             store: Some(folder.join(self.store)),
             grouped_vms: self.groups.into_iter().flat_map(|group| group.vms).unique().collect(),

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ebb_core::manager::{Stored, StoredHost, StoredVm};
-use ebb_core::{Epoch, HostSpec, Time, Vm, VmId};
+use ebb_core::tenancy::{Books, Progress};
+use ebb_core::{Epoch, HostSpec, NameId, Time, Vm, VmId};
 use ebb_proto::{Wire, v1};
 use prost::Message;
 use rusqlite::{Connection, OpenFlags, params};
@@ -16,6 +17,8 @@ const MIGRATIONS: &[&str] = &["
     CREATE TABLE settings (key TEXT PRIMARY KEY, value INTEGER NOT NULL) STRICT;
     CREATE TABLE hosts (name TEXT PRIMARY KEY, spec BLOB NOT NULL, marks TEXT NOT NULL, told_to_sleep INTEGER NOT NULL) STRICT;
     CREATE TABLE vms (name TEXT PRIMARY KEY, spec BLOB NOT NULL, definition TEXT, host TEXT, running INTEGER NOT NULL, stopping INTEGER NOT NULL, recalled INTEGER NOT NULL) STRICT;
+    CREATE TABLE tickets (job INTEGER PRIMARY KEY, progress TEXT NOT NULL) STRICT;
+    CREATE TABLE documents (key TEXT PRIMARY KEY, json TEXT NOT NULL) STRICT;
     CREATE TABLE pins (vm INTEGER PRIMARY KEY) STRICT;
     CREATE TABLE migrations (time_ms INTEGER NOT NULL) STRICT;
     CREATE INDEX migrations_by_time ON migrations (time_ms);
@@ -61,6 +64,8 @@ pub(crate) enum Change {
     Pin(VmId, bool),
     Paused(bool),
     Migration(Time),
+    Ticket(NameId, Option<Progress>),
+    Books(Books),
     Decision(Decision),
 }
 
@@ -175,8 +180,12 @@ impl Store {
             })
         };
         let number = |row: &rusqlite::Row| Ok(row.get::<_, i64>(0)? as u64);
-        Ok(Stored {
-            paused: self.rows("SELECT value FROM settings WHERE key = 'paused'", number)? == [1],
+        fn json<T: serde::de::DeserializeOwned>(row: &rusqlite::Row) -> Result<T, StoreError> {
+            serde_json::from_str(&row.get::<_, String>(1)?)
+                .map_err(|error| StoreError::Damaged(error.to_string()))
+        }
+        Ok(Stored { books: self.rows("SELECT key, json FROM documents WHERE key = 'books'", json)?.pop(),
+tickets: self.rows("SELECT job, progress FROM tickets", |row| Ok((NameId(number(row)?), json(row)?)))?.into_iter().collect(), paused: self.rows("SELECT value FROM settings WHERE key = 'paused'", number)? == [1],
             pins: self.rows("SELECT vm FROM pins", number)?.into_iter().map(VmId).collect(),
             hosts: self
                 .rows("SELECT spec, marks, told_to_sleep FROM hosts ORDER BY rowid", host)?,
@@ -229,6 +238,17 @@ impl Store {
                 Change::Pin(vm, false) => {
                     run("DELETE FROM pins WHERE vm = ?1", params![vm.0 as i64])?
                 }
+                Change::Ticket(job, Some(progress)) => run(
+                    "REPLACE INTO tickets VALUES (?1, ?2)",
+                    params![job.0 as i64, serde_json::json!(progress).to_string()],
+                )?,
+                Change::Ticket(job, None) => {
+                    run("DELETE FROM tickets WHERE job = ?1", params![job.0 as i64])?
+                }
+                Change::Books(books) => run(
+                    "REPLACE INTO documents VALUES ('books', ?1)",
+                    params![serde_json::json!(books).to_string()],
+                )?,
                 Change::Paused(paused) => {
                     run("REPLACE INTO settings VALUES ('paused', ?1)", params![paused])?
                 }

@@ -72,8 +72,26 @@ pub(crate) fn warnings(driver: &Driver) -> Vec<String> {
         .iter()
         .filter(|name| manager.vm(VmId::named(name)).is_none())
         .map(|name| format!("a group names the VM `{name}`, which no host runs"));
+    let siteless = hosts.iter().filter(|host| {
+        !driver.site.rules.sites.is_empty() && manager.cluster().site(host.site).is_none()
+    });
+    let siteless =
+        siteless.map(|host| format!("{} is at none of the file's sites", host.spec.name));
+    let budget = manager.farms().statement();
+    let overrun = (budget.overrun > 0.0)
+        .then(|| format!("ordinary work has spent {:.2} past the cost cap", budget.overrun));
+    let overspent = overrun
+        .into_iter()
+        .chain(budget.deadline_missed.then(|| "the tenants' deadline has been missed".into()));
     let expiring = driver.connections.values().filter_map(|link| link.holder.as_ref()?.warning());
-    ailments.chain(absent_hosts).chain(absent_vms).chain(expiring).take(WARNINGS_MAX).collect()
+    ailments
+        .chain(absent_hosts)
+        .chain(absent_vms)
+        .chain(siteless)
+        .chain(overspent)
+        .chain(expiring)
+        .take(WARNINGS_MAX)
+        .collect()
 }
 
 pub(crate) fn marks(host: &Host) -> Vec<String> {
@@ -121,6 +139,7 @@ pub(crate) fn host(driver: &Driver, host: &Host) -> v1::HostInfo {
         marks: marks(host),
         simulated: host.spec.real.is_none(),
         rack: host.spec.location.rack.as_ref().map(ToString::to_string).unwrap_or_default(),
+        site: host.spec.location.site.as_ref().map(ToString::to_string).unwrap_or_default(),
         cache_score: host.roster.held().mix.score,
     }
 }
@@ -151,6 +170,7 @@ pub(crate) fn vm(manager: &Manager, vm: &Vm, state: Option<VmState>) -> v1::VmIn
         cores: vm.cores,
         cpu_mhz: vm.cpu.0,
         memory_mib: vm.memory.0,
+        tenant: vm.tenure().map(|tenure| tenure.tenant.to_string()).unwrap_or_default(),
         class: vm.class().to_string(),
         cache_score: vm.score().get(),
         job: vm.job().map(|job| job.name.to_string()).unwrap_or_default(),

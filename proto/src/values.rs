@@ -18,6 +18,8 @@ pub enum Malformed {
     Missing,
     #[error("a number is negative or not finite")]
     Number,
+    #[error("only a tenant's work can be pre-emptible")]
+    NoTenant,
     #[error(transparent)]
     Spec(#[from] SpecError),
 }
@@ -146,6 +148,7 @@ impl Wire for HostSpec {
             watts: self.power.points().iter().map(|watts| watts.0).collect(),
             sleep_watts: self.sleep_power.0,
             boot_ms: self.boot.as_millis().try_into().unwrap_or(u32::MAX),
+            site: encode_name(&self.location.site),
             rack: encode_name(&self.location.rack),
             real: self.real.encode(),
         }
@@ -161,7 +164,7 @@ impl Wire for HostSpec {
             power: PowerCurve::new(&form.watts)?,
             sleep_power: Watts(form.sleep_watts),
             boot: Duration::from_millis(form.boot_ms.into()),
-            location: Location { rack: decode_name(&form.rack)? },
+            location: Location { site: decode_name(&form.site)?, rack: decode_name(&form.rack)? },
             real: Wire::decode(form.real)?,
         };
         spec.validate()?;
@@ -359,6 +362,7 @@ impl Wire for Advice {
             replacing,
             all_awake,
             common_variance,
+            weight,
         } = *self;
         let (room, [cpu_unit_cost, mix_unit_cost]) = (Some(room.encode()), unit_costs);
         v1::Advice {
@@ -375,6 +379,7 @@ impl Wire for Advice {
             replacing,
             all_awake,
             common_variance,
+            weight,
         }
     }
 
@@ -391,6 +396,7 @@ impl Wire for Advice {
             unit_costs: [finite(form.cpu_unit_cost)?, finite(form.mix_unit_cost)?],
             replacing: form.replacing,
             all_awake: form.all_awake,
+            weight: finite(form.weight)?,
             common_variance: finite(form.common_variance)?,
         })
     }

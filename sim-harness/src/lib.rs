@@ -29,6 +29,8 @@ mod limits;
 pub mod quantity;
 mod results;
 mod scenario;
+mod sites;
+mod tenants;
 pub mod trace;
 pub mod world;
 
@@ -40,5 +42,7 @@ pub use input::{InputError, read_toml, with_text};
 pub use limits::LimitsTable;
 pub use results::{JobResults, Results, Run, Timeline};
 pub use scenario::{Placement, Scenario, ScenarioError, Settings};
+pub use sites::{SiteTable, read_sites};
+pub use tenants::{BudgetTable, TenantTable, read_tenancy};
 pub use trace::{Generator, Trace};
 pub use world::Violation;

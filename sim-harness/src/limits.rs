@@ -9,6 +9,7 @@ use crate::quantity;
 #[serde(deny_unknown_fields)]
 pub struct LimitsTable {
     memory_overcommit: Option<f64>,
+    migrate_between_sites: Option<bool>,
     cache_alpha: Option<u32>,
     cache_beta: Option<u32>,
     spare_hosts: Option<u32>,
@@ -34,6 +35,9 @@ impl LimitsTable {
                     .cache_beta
                     .unwrap_or(defaults.cache.beta.min(self.cache_alpha.unwrap_or(u32::MAX))),
             },
+            migrate_between_sites: self
+                .migrate_between_sites
+                .unwrap_or(defaults.migrate_between_sites),
             spare_hosts: self.spare_hosts.unwrap_or(defaults.spare_hosts),
             migrations_per_host: self.migrations_per_host.unwrap_or(defaults.migrations_per_host),
             migrations_total: self.migrations_total,
@@ -61,6 +65,7 @@ impl From<Limits> for LimitsTable {
         let text = |span| Some(humantime::format_duration(span).to_string());
         Self {
             memory_overcommit: Some(limits.memory_overcommit),
+            migrate_between_sites: Some(limits.migrate_between_sites),
             cache_alpha: Some(limits.cache.alpha),
             cache_beta: Some(limits.cache.beta),
             spare_hosts: Some(limits.spare_hosts),

@@ -10,6 +10,9 @@ pub struct Results {
     pub hosts: usize,
     pub hours: f64,
     pub energy_kwh: f64,
+    /// `None` unless every host has a site with that rate.
+    pub co2_kg: Option<f64>,
+    pub cost: Option<f64>,
     pub floor_kwh: f64,
     pub overload_pct: f64,
     pub unserved_pct: f64,
@@ -76,4 +79,5 @@ pub struct Run {
     pub events: Vec<Event>,
     /// The name of each VM that was still waiting at the end, and why.
     pub waiting: Vec<(String, String)>,
+    pub tenants: Option<ebb_core::tenancy::Statement>,
 }

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ebb_core::policy::Choice;
+use ebb_core::policy::{Choice, PolicyError};
 use ebb_core::{Capacity, HostId, Limits, Mhz, Mib, Time, Vm, VmId};
 use ordered_float::OrderedFloat;
 
@@ -35,6 +35,8 @@ impl Default for Settings {
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ScenarioError {
+    #[error(transparent)]
+    Policy(#[from] PolicyError),
     #[error("VM `{}` ({} cores, {}) is larger than every host: none has both the cores and the memory", .0.name, .0.cores, .0.memory)]
     VmTooLarge(Arc<Vm>),
     #[error("the warm-up of {} leaves nothing of the trace's {}", humantime::format_duration(*.warmup), humantime::format_duration(*.length))]
@@ -66,6 +68,13 @@ impl<'a> Scenario<'a> {
         if let Some(vm) = trace.vms().iter().map(|entry| &entry.vm).find(fits_nowhere) {
             return Err(ScenarioError::VmTooLarge(vm.clone()));
         }
+        policy.check_sites(
+            fleet
+                .groups()
+                .map(|(spec, _)| Some(&fleet.sites[fleet.site_of(spec)?]))
+                .collect::<Vec<_>>()
+                .into_iter(),
+        )?;
         let (warmup, length) = (settings.warmup, trace.end().since(Time::ZERO));
         if warmup >= length {
             return Err(ScenarioError::WarmupTooLong { warmup, length });

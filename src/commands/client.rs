@@ -69,16 +69,21 @@ pub fn hosts(connection: &Connection) -> anyhow::Result<()> {
         );
         let metered =
             host.metered_watts.map_or("-".into(), |watts| format!("{watts:.0} ({})", host.meter));
-        [host.name, host.rack, host.state, host.marks.join(",")]
-            .into_iter()
-            .chain(figures)
-            .chain([modelled, metered])
-            .collect()
+        [
+            host.name,
+            [host.site, host.rack].join("/").trim_matches('/').into(),
+            host.state,
+            host.marks.join(","),
+        ]
+        .into_iter()
+        .chain(figures)
+        .chain([modelled, metered])
+        .collect()
     });
     output::print(output::table(
         &[
             "HOST",
-            "RACK",
+            "SITE/RACK",
             "STATE",
             "MARKS",
             "VMS",

@@ -1,3 +1,4 @@
+use std::io::Write;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -5,6 +6,7 @@ use ebb_sim::experiment::Experiment;
 use strum::VariantNames;
 
 use crate::args::Reading;
+use crate::exit::BadInput;
 use crate::output;
 
 #[derive(clap::Args)]
@@ -17,6 +19,9 @@ pub struct Args {
     /// Seeds every random draw
     #[arg(long, default_value_t = 1, value_name = "N")]
     seed: u64,
+    /// For emls, draw the Pareto front in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -26,6 +31,14 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let report = args.name.run(args.reading.read_all(&args.trace)?, args.seed)?;
+    if let Some(path) = &args.chart {
+        let chart = report
+            .chart
+            .as_ref()
+            .ok_or_else(|| BadInput(format!("`{}` has no chart", args.name)))?;
+        let mut file = output::create(path, args.trace.iter().map(PathBuf::as_path))?;
+        file.write_all(chart.as_bytes()).and_then(|()| file.flush())?;
+    }
     if args.json {
         return output::print_json(&report);
     }

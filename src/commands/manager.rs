@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ebb_clock::Clock;
 use ebb_core::policy::Registry;
-use ebb_core::{Limits, Mode, Time, manager};
+use ebb_core::{Limits, Mode, Rules, Time, manager};
 use ebb_manager::{Access, Config, Server, Site};
 use ebb_sim::{Fleet, quantity};
 
@@ -24,7 +24,7 @@ pub struct Args {
     /// NAME[:key=value,...]
     #[arg(long, default_value = Registry::DEFAULT_POLICY, value_name = "SPEC")]
     policy: String,
-    /// Take the limits from this fleet file. Hosts join by themselves
+    /// Take the limits, sites and tenants from this fleet file. Hosts join by themselves
     #[arg(long, value_name = "FILE")]
     fleet: Option<PathBuf>,
     /// Seeds every random draw, the agents' too
@@ -54,17 +54,13 @@ fn for_simulated_hosts(args: &Args, registry: &Registry) -> anyhow::Result<Confi
         return Err(BadInput("--period must be at least 1s".into()).into());
     }
     let mut site = Site::default();
-    site.rules.mode = Mode::Full;
+    let fleet = args.fleet.as_deref().map(Fleet::read).transpose()?;
+    site.rules = Rules { mode: Mode::Full, ..fleet.as_ref().map(Fleet::rules).unwrap_or_default() };
     Ok(Config {
         listen: args.listen,
         policy: registry.choose(&args.policy)?,
         seed: args.seed,
-        limits: args
-            .fleet
-            .as_deref()
-            .map(Fleet::read)
-            .transpose()?
-            .map_or_else(Limits::default, |fleet| fleet.limits),
+        limits: fleet.map_or_else(Limits::default, |fleet| fleet.limits),
         review_period: args.period,
         reply_timeout: manager::Config::REPLY_TIMEOUT.mul_f64(args.speed),
         clock: Clock::running(Time::ZERO, args.speed),

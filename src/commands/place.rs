@@ -1,7 +1,8 @@
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use ebb_agent::domain::Domain;
-use ebb_core::{CacheScore, Class, Label, Mhz, Mib, Name, Vm};
+use ebb_core::{CacheScore, Class, Label, Mhz, Mib, Name, Tenure, Vm};
 use ebb_proto::{Wire, v1};
 use ebb_sim::{InputError, quantity};
 
@@ -37,6 +38,15 @@ pub struct Args {
     /// What interference is learned about [default: the job or VM itself]
     #[arg(long, value_name = "NAME")]
     application: Option<Name>,
+    /// The tenant whose slots it takes, one for each core
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<Name>,
+    /// Let it borrow slots, and be stopped to run again later
+    #[arg(long, requires = "tenant")]
+    preemptible: bool,
+    /// How long it is expected to run, for the budget and for emls
+    #[arg(long, value_parser = quantity::duration)]
+    duration: Option<Duration>,
     #[command(flatten)]
     connection: Connection,
 }
@@ -49,6 +59,12 @@ impl Args {
             score: self.cache_score.unwrap_or(own.score),
             application: self.application.clone().or(own.application),
             job: None,
+            duration: self.duration.or(own.duration),
+            tenure: self
+                .tenant
+                .clone()
+                .map(|tenant| Tenure { tenant, preemptible: self.preemptible })
+                .or(own.tenure),
         };
         v1::PlaceRequest { definition, ..Vm { label: label.shared(), ..vm }.encode() }
     }

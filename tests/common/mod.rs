@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports, reason = "each test file uses a part")]
 
 mod daemon;
+pub mod opennebula;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

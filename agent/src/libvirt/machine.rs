@@ -63,7 +63,7 @@ pub(super) fn spec(
         power,
         sleep_power: given.sleep_watts.map_or(DEFAULT_SLEEP_POWER, Watts),
         boot: given.boot.unwrap_or(DEFAULT_BOOT),
-        location: ebb_core::Location { rack: given.rack.clone() },
+        location: ebb_core::Location { site: given.site.clone(), rack: given.rack.clone() },
         real: Some(Arc::new(RealHost {
             hostname: gethostname::gethostname().to_string_lossy().into(),
             offers: offers(settings, libvirt),

@@ -267,8 +267,8 @@ impl Worker {
             .map(|label| crate::metadata::write(definition, label))
             .transpose()?;
         let definition = labelled.as_deref().unwrap_or(definition);
-        // A job's domain is transient: once it ends, nothing is left to keep this host awake.
-        if vm.job().is_some() {
+        // What may be recalled is transient, so that it leaves nothing behind to keep this host awake.
+        if vm.is_in_gang() || vm.tenure().is_some_and(|tenure| tenure.preemptible) {
             return Ok(virt::domain::Domain::create_xml(&self.libvirt, definition, 0).map(drop)?);
         }
         let domain = virt::domain::Domain::define_xml(&self.libvirt, definition)?;

@@ -2,13 +2,19 @@ use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexSet;
 use ordered_float::OrderedFloat;
 use rustc_hash::FxBuildHasher;
 
 use super::{Host, HostState, Table};
-use crate::{Capacity, HostId, HostSpec, Limits, Load, Location, RackId, Resources, Roster, Time};
+use crate::{
+    Capacity, HostId, HostSpec, Limits, Load, Location, Name, Objective, RackId, Resources, Roster,
+    Site, SiteId, Time,
+};
+
+const WEIGHT_KNEE: f64 = 0.05;
 
 type Key = OrderedFloat<f64>;
 /// CPU, the RAM bound and bandwidth.
@@ -20,6 +26,8 @@ pub struct Cluster {
     pub(super) now: Time,
     limits: Limits,
     hosts: Vec<Host>,
+    /// Those of the file come first.
+    sites: Table<Option<Name>, Option<Site>>,
     racks: Table<Location, Vec<HostId>>,
     /// One spec of each model that has been seen.
     kinds: Vec<Arc<HostSpec>>,
@@ -66,8 +74,9 @@ fn toggle<T: Ord>(set: &mut BTreeSet<T>, before: Option<T>, after: Option<T>) {
 }
 
 impl Cluster {
-    pub(super) fn new(now: Time, limits: Limits) -> Self {
+    pub(super) fn new(now: Time, limits: Limits, sites: &[Site]) -> Self {
         Self {
+            sites: sites.iter().map(|site| (Some(site.name.clone()), Some(site.clone()))).collect(),
             now,
             limits,
             hosts: Vec::new(),
@@ -99,6 +108,42 @@ impl Cluster {
 
     pub fn host(&self, id: HostId) -> &Host {
         &self.hosts[id.index()]
+    }
+
+    pub fn sites(&self) -> impl ExactSizeIterator<Item = SiteId> + Clone + use<> {
+        (0..self.sites.len() as u32).map(SiteId)
+    }
+
+    /// `None` for one that the file does not describe.
+    pub fn site(&self, site: SiteId) -> Option<&Site> {
+        self.sites[site.index()].as_ref()
+    }
+
+    pub fn zone(&self, site: SiteId) -> SiteId {
+        if self.limits.migrate_between_sites { SiteId(0) } else { site }
+    }
+
+    /// For each site, what a kWh counts for over the coming `span`, beside the mean of all sites.
+    /// It is 1 where that is unknown, and always above 0, so that waste never pays.
+    pub fn weights(&self, objective: Objective, span: Duration) -> Vec<f64> {
+        let rates: Vec<Option<f64>> = self
+            .sites()
+            .map(|site| Some(self.site(site)?.rate(objective)?.mean(self.now, span)))
+            .collect();
+        let known = rates.iter().flatten();
+        let mean = known.clone().map(|rate| rate.abs()).sum::<f64>() / known.count() as f64;
+        // A low or negative rate is squeezed towards 0, and keeps its order.
+        let weigh = |share: f64| {
+            if share >= WEIGHT_KNEE {
+                share
+            } else {
+                WEIGHT_KNEE * WEIGHT_KNEE / (2.0 * WEIGHT_KNEE - share)
+            }
+        };
+        rates
+            .iter()
+            .map(|rate| rate.filter(|_| mean > 0.0).map_or(1.0, |rate| weigh(rate / mean)))
+            .collect()
     }
 
     pub fn racks(&self) -> impl ExactSizeIterator<Item = RackId> + use<> {
@@ -182,9 +227,11 @@ impl Cluster {
     pub(super) fn add(&mut self, spec: Arc<HostSpec>, wake_preference: f64) -> HostId {
         let id = HostId(self.hosts.len() as u32);
         self.wake_preference.push(OrderedFloat(wake_preference));
-        let (rack, kind) = self.file(id, &spec);
+        let (site, zone, rack, kind) = self.file(id, &spec);
         self.hosts.push(Host {
             id,
+            site,
+            zone,
             rack,
             kind,
             admission: None,
@@ -211,8 +258,11 @@ impl Cluster {
         id
     }
 
-    /// Enters a host in its rack, and finds its model.
-    fn file(&mut self, id: HostId, spec: &Arc<HostSpec>) -> (RackId, u32) {
+    /// Enters a host in its site and rack, and finds its zone and model.
+    fn file(&mut self, id: HostId, spec: &Arc<HostSpec>) -> (SiteId, SiteId, RackId, u32) {
+        let entry = self.sites.entry(spec.location.site.clone());
+        let site = SiteId(entry.index() as u32);
+        entry.or_default();
         let entry = self.racks.entry(spec.location.clone());
         let rack = RackId(entry.index() as u32);
         entry.or_default().push(id);
@@ -220,7 +270,7 @@ impl Cluster {
             self.kinds.push(spec.clone());
             self.kinds.len() - 1
         });
-        (rack, kind as u32)
+        (site, self.zone(site), rack, kind as u32)
     }
 
     /// Takes a host's new hardware into account.
@@ -231,7 +281,7 @@ impl Cluster {
         self.racks[self.hosts[id.index()].rack.0 as usize].retain(|&other| other != id);
         let filed = self.file(id, &spec);
         self.update(id, |host| {
-            (host.rack, host.kind) = filed;
+            (host.site, host.zone, host.rack, host.kind) = filed;
             (host.capacity, host.spec, host.state) = (Capacity::new(&spec, overcommit), spec, state)
         });
     }

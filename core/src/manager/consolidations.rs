@@ -1,11 +1,12 @@
 //! Requests to consolidate are heard one at a time, so that two hosts never empty into each other.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use ordered_float::OrderedFloat;
 
+use super::Cluster;
 use crate::message::Request;
-use crate::{HostId, Time};
+use crate::{HostId, SiteId, Time};
 
 /// Once the best request of a batch has failed, the worse ones would too, unless many have
 /// succeeded: each of those makes up for this much of a failure.
@@ -20,8 +21,8 @@ pub(super) struct Consolidations {
     gathering_until: Option<Time>,
     /// The host whose round is open.
     hearing: Option<HostId>,
-    /// In this batch, less the credit for successes.
-    failures: f64,
+    /// In this batch and each zone, less the credit for successes.
+    failures: BTreeMap<SiteId, f64>,
 }
 
 impl Consolidations {
@@ -45,14 +46,18 @@ impl Consolidations {
                 request.priority.map(|priority| OrderedFloat(-priority))
             });
             self.queue.extend(self.gathered.drain(..));
-            self.failures = 0.0;
+            self.failures.clear();
         }
     }
 
     /// The next request unless a round is open, and whether it still deserves one.
-    pub fn next(&mut self) -> Option<(HostId, Box<Request>, bool)> {
+    pub fn next(&mut self, cluster: &Cluster) -> Option<(HostId, Box<Request>, bool)> {
         let (from, request) = self.queue.pop_front_if(|_| self.hearing.is_none())?;
-        let hopeful = request.priority.is_none() || self.failures < CREDIT;
+        let hopeful = request.priority.is_none()
+            || self
+                .failures
+                .get(&cluster.host(from).zone)
+                .is_none_or(|&failures| failures < CREDIT);
         Some((from, request, hopeful))
     }
 
@@ -61,8 +66,8 @@ impl Consolidations {
     }
 
     /// Gives the host whose round it was.
-    pub fn end(&mut self, granted: bool, of_jobs: bool) -> Option<HostId> {
-        self.failures += if granted {
+    pub fn end(&mut self, cluster: &Cluster, granted: bool, of_jobs: bool) -> Option<HostId> {
+        *self.failures.entry(cluster.host(self.hearing?).zone).or_default() += if granted {
             -CREDIT
         } else if of_jobs {
             JOB_FAILURE

@@ -39,7 +39,7 @@ impl Manager {
         let (vm, host) = (step.guest.vm.clone(), step.target);
         if !holds_room {
             self.remember_setback(vm.job_id().into(), host);
-            return self.recall(vm.job_id());
+            return self.recall(vm.job_id(), false);
         }
         self.enter(op, Stage::Answered);
         let ops = self.count_off(vm.job_id(), JobStage::Started);
@@ -63,16 +63,16 @@ impl Manager {
     }
 
     /// Frees what a job holds, stops what it has started, and then queues it in its old place.
-    pub(super) fn recall(&mut self, id: NameId) {
+    pub(super) fn recall(&mut self, id: NameId, paused: bool) {
         let members = self.jobs.members(id);
         let job = &mut self.jobs.records[&id];
-        if matches!(job.stage, JobStage::Recalling | JobStage::Queued) {
+        if matches!(job.stage, JobStage::Recalling | JobStage::Queued | JobStage::Unslotted) {
             return;
         }
         (job.stage, job.pending) = (JobStage::Recalling, members.len());
         for vm in &members {
             self.vms[vm].recalled = true;
-            self.record(Record::Recalled { vm: self.vms[vm].vm.clone() });
+            self.record(Record::Recalled { vm: self.vms[vm].vm.clone(), paused });
         }
         members.into_iter().for_each(|vm| self.halt_vm(vm));
     }
@@ -82,17 +82,19 @@ impl Manager {
         let record = &mut self.vms[&vm];
         (record.recalled, record.refusal) = (false, None);
         let is_wanted = !record.stopping;
-        if is_wanted {
-            self.note_refusal(vm, Refusal::Queue);
-        }
         let id = self.jobs.owners[&vm];
+        if is_wanted {
+            self.note_refusal(
+                vm,
+                if self.farms.holds_back(id) { Refusal::Slots } else { Refusal::Queue },
+            );
+        }
         let job = &mut self.jobs.records[&id];
         job.pending -= 1;
         if job.pending == 0 {
-            job.stage = JobStage::Queued;
-            self.jobs.queue.insert(job.rank, id);
+            self.queue_job(id);
             // The pause keeps a job that fails at once from spinning.
-            self.jobs.blocked = true;
+            self.jobs.blocked |= !self.farms.holds_back(id);
             self.retry_soon();
         }
         is_wanted

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::Table;
 use crate::{
     Admission, Capacity, Condition, Duty, Guest, Held, HostId, HostSpec, Load, Marks, Mhz, OpId,
-    RackId, Refusal, Roster, Time, Utilisation, Vm, VmId, Watts, rules,
+    RackId, Refusal, Roster, SiteId, Time, Utilisation, Vm, VmId, Watts, rules,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -24,6 +24,9 @@ pub struct Host {
     pub id: HostId,
     pub spec: Arc<HostSpec>,
     pub capacity: Capacity,
+    pub site: SiteId,
+    /// VMs migrate only between hosts with the same one.
+    pub zone: SiteId,
     pub rack: RackId,
     /// The same for all hosts of one model; see [`HostSpec::is_like`].
     pub kind: u32,
@@ -82,6 +85,11 @@ impl Host {
             HostState::Asleep => Some(self.spec.sleep_power),
             HostState::Unreachable => None,
         }
+    }
+
+    /// Whether a VM that is new, or is on `source`, may come here as far as sites go.
+    pub fn is_in_reach_of(&self, source: Option<&Host>) -> bool {
+        source.is_none_or(|source| source.id != self.id && source.zone == self.zone)
     }
 
     /// Whether every VM on it is on its way out.

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::rounds::Round;
+use super::tenants::claim;
 use super::vms::VmRecord;
-use super::{Manager, OrderError, PlaceError, Table};
+use super::{Manager, OrderError, PlaceError, Record, Table};
 use crate::message::{Offer, Purpose};
 use crate::{Guest, NameId, OpId, Refusal, Time, Vm, VmId};
 
@@ -16,6 +17,8 @@ pub type Member = (Arc<Vm>, Option<Arc<str>>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum JobStage {
+    /// It waits in its tenant's queue.
+    Unslotted,
     Queued,
     Placing,
     /// It holds room, and waits for hosts to boot.
@@ -75,7 +78,13 @@ impl Jobs {
             id,
             JobRecord { left: members.len(), members, rank: self.last_rank, stage, pending: 0 },
         );
-        self.queue.extend((stage == JobStage::Queued).then_some((self.last_rank, id)));
+    }
+
+    /// Takes a job out of the queue, if it is there.
+    pub fn withdraw(&mut self, id: NameId) {
+        let rank = self.records[&id].rank;
+        self.set_aside.retain(|&(other, _)| other != rank);
+        self.blocked &= self.queue.remove(&rank).is_none();
     }
 
     /// The VMs of a job that have not ended.
@@ -121,14 +130,21 @@ impl Manager {
             _ if is_repeat => return Ok(()),
             _ => {}
         }
+        if let Some(claim) = claim(first, members.len()) {
+            self.farms.submit(now, id, &claim)?;
+            self.record(Record::Ticket(id));
+        }
         for (vm, definition) in members {
             self.vms.insert(vm.id, VmRecord { definition, ..VmRecord::new(vm, None) });
         }
-        self.jobs.insert(id, ids, JobStage::Queued);
+        let first = ids[0];
+        self.jobs.insert(id, ids, JobStage::Unslotted);
+        self.allot_slots();
+        if self.jobs.records[&id].stage == JobStage::Unslotted {
+            self.queue_job(id);
+        }
         self.advance();
-        if self.jobs.records[&id].stage == JobStage::Queued
-            && self.vms[&self.jobs.records[&id].members[0]].refusal.is_none()
-        {
+        if self.jobs.records[&id].stage == JobStage::Queued && self.vms[&first].refusal.is_none() {
             self.note_job_refusal(id, Refusal::Queue);
         }
         Ok(())
@@ -163,11 +179,11 @@ impl Manager {
         let job = &mut self.jobs.records[&id];
         job.left -= 1;
         if job.left == 0 {
-            let rank = job.rank;
+            self.jobs.withdraw(id);
             self.jobs.records.swap_remove(&id);
-            self.jobs.set_aside.retain(|&(other, _)| other != rank);
-            if self.jobs.queue.remove(&rank).is_some() {
-                self.jobs.blocked = false;
+            if self.farms.finish(self.cluster.now, id) {
+                self.record(Record::Ticket(id));
+                self.record(Record::Books);
             }
         }
     }

@@ -12,7 +12,12 @@ impl Manager {
     /// The id of the host with this name, which is added if it is new.
     pub fn register(&mut self, now: Time, spec: Arc<HostSpec>) -> HostId {
         self.cluster.now = now;
-        let preference = self.policy.wake_preference(&spec);
+        let site =
+            self.rules.sites.iter().find(|site| Some(&site.name) == spec.location.site.as_ref());
+        let rate = site
+            .and_then(|site| site.rate(*self.policy.objectives().first()?))
+            .map_or(1.0, |rate| rate.usual().max(1e-6));
+        let preference = self.policy.wake_preference(&spec) / rate;
         let id = match self.find(&spec.name) {
             Some(id) if self.cluster.host(id).spec == spec => return id,
             Some(id) => {
@@ -86,7 +91,7 @@ impl Manager {
                     .then_some((now + self.config.limits.min_awake, host)),
             );
         }
-        if let Some(advice) = self.advice {
+        if let Some(&advice) = self.advice.get(self.cluster.host(host).site.index()) {
             self.send(host, ToAgent::Advice(Box::new(advice)));
         }
         let pending = self.moves_of(host);

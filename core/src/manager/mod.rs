@@ -1,5 +1,6 @@
 //! The state machine of the manager.
 
+mod batches;
 mod cluster;
 mod consolidations;
 mod gangs;
@@ -16,6 +17,7 @@ mod recommendations;
 mod restore;
 mod restraints;
 mod rounds;
+mod tenants;
 mod vms;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -28,8 +30,10 @@ use rustc_hash::FxBuildHasher;
 use crate::message::{Advice, Expected, Purpose, Step, Terms, ToAgent, ToManager};
 use crate::policy::{ManagerPolicy, Policy};
 use crate::random::{self, Stream};
+use crate::tenancy::Farms;
 use crate::{
-    Admission, Affinity, Epoch, HostId, Limits, OpId, Refusal, Restraints, Rules, Time, Vm, VmId,
+    Admission, Affinity, Epoch, HostId, Limits, NameId, OpId, Refusal, Restraints, Rules, Time, Vm,
+    VmId,
 };
 pub use cluster::Cluster;
 pub use gates::{Awake, Halt, Stays};
@@ -88,7 +92,13 @@ pub enum Record {
     /// It is to stop and queue again, with the rest of its job.
     Recalled {
         vm: Arc<Vm>,
+        /// It goes on from where it was, and not from its start.
+        paused: bool,
     },
+    /// What a job holds of its tenant's slots has changed, or it has ended.
+    Ticket(NameId),
+    /// The tenants' accounts are due to be stored.
+    Books,
     Starting {
         vm: Arc<Vm>,
         host: HostId,
@@ -170,6 +180,9 @@ pub struct Manager {
     admission: Option<Arc<Admission>>,
     interference: interference::Interference,
     jobs: jobs::Jobs,
+    farms: Farms,
+    /// Under a policy that places in batches, when the new VMs get theirs.
+    cycle_at: Option<Time>,
     setbacks: Vec<restraints::Setback>,
     recommendations: Table<HostId, Recommendation>,
     last_recommendation: u64,
@@ -189,7 +202,8 @@ pub struct Manager {
     /// Room has appeared, so the waiting VMs get another round by this time.
     retry_at: Option<Time>,
     consolidations: consolidations::Consolidations,
-    advice: Option<Advice>,
+    /// For each site.
+    advice: Vec<Advice>,
     beyond_fleet: bool,
     rounds: Table<OpId, rounds::Round>,
     /// While invitations are being sent: the rounds that are next.
@@ -219,7 +233,10 @@ impl Manager {
                 apart.entry(vm).or_default().extend(group.vms.iter().filter(|&&other| other != vm));
             }
         }
+        let cluster = Cluster::new(now, config.limits, &rules.sites);
         let mut manager = Self {
+            farms: Farms::new(now, rules.tenancy.clone()),
+            cycle_at: None,
             rules,
             paused: false,
             window_open: true,
@@ -236,14 +253,14 @@ impl Manager {
             invites: policy.agent.is_some(),
             policy: policy.manager,
             stream: random::stream(config.seed, ""),
-            cluster: Cluster::new(now, config.limits),
+            cluster,
             names: Table::default(),
             vms: Table::default(),
             arrivals: VecDeque::new(),
             waiting: VecDeque::new(),
             retry_at: None,
             consolidations: consolidations::Consolidations::default(),
-            advice: None,
+            advice: Vec::new(),
             beyond_fleet: false,
             rounds: Table::default(),
             inviting: None,
@@ -336,6 +353,9 @@ impl Manager {
             self.review();
         }
         self.consolidations.release(now);
+        if self.cycle_at.take_if(|due| *due <= now).is_some() {
+            self.place_batch();
+        }
         if self.retry_at.is_some_and(|due| due <= now) {
             self.retry_waiting();
         }
@@ -349,6 +369,8 @@ impl Manager {
         [
             self.rounds_due,
             self.retry_at,
+            self.cycle_at,
+            self.farms.next_deadline(),
             self.consolidations.gathering_until(),
             self.may_sleep_at.front().map(|&(due, _)| due),
         ]
@@ -367,6 +389,9 @@ impl Manager {
         self.review_hosts();
         self.review_setbacks();
         self.review_admission();
+        if self.farms.has_tenants() {
+            self.record(Record::Books);
+        }
         self.expire_recommendations();
         self.retry_waiting();
         self.open_rounds();
@@ -382,6 +407,7 @@ impl Manager {
 
     /// Begins whatever the last input has made possible.
     fn advance(&mut self) {
+        self.allot_slots();
         self.open_rounds();
         self.open_jobs();
         self.begin_moves();

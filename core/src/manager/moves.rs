@@ -81,6 +81,7 @@ impl Manager {
             && record.vm == guest.vm;
         if !free
             || wakes_in_vain
+            || !host.is_in_reach_of(source.map(|source| self.cluster.host(source)))
             || host.fit(&guest.vm).is_err()
             || host.roster.get(guest.id()).is_some()
         {

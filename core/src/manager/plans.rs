@@ -7,13 +7,13 @@ use crate::policy::{Move, Plan};
 
 impl Manager {
     pub(super) fn carry_out(&mut self, plan: Plan) {
-        if let Some(advice) = plan.advice {
-            self.advice = Some(advice);
-            let to = self.cluster.awake().map(|host| host.id).collect();
+        for (site, &advice) in self.cluster.sites().zip(&plan.advice) {
+            let to =
+                self.cluster.awake().filter(|host| host.site == site).map(|host| host.id).collect();
             self.effects
                 .push_back(Effect::Broadcast { to, message: ToAgent::Advice(Box::new(advice)) });
         }
-
+        self.advice = plan.advice;
         for host in plan.wake {
             if self.cluster.hosts().get(host.index()).is_some_and(|host| host.is_available()) {
                 self.wake(host);

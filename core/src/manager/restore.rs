@@ -1,6 +1,6 @@
 //! Rebuilds a manager from its store. Each host's own word replaces this when it connects.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use itertools::Itertools;
@@ -8,9 +8,11 @@ use itertools::Itertools;
 use super::Table;
 use super::jobs::JobStage;
 use super::moves::{Move, Stage};
+use super::tenants::claim;
 use super::vms::VmRecord;
 use super::{Host, HostState, Manager};
 use crate::message::Purpose;
+use crate::tenancy::{Books, Progress};
 use crate::{Guest, HostId, HostSpec, Marks, NameId, Refusal, Time, Vm, VmId};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,6 +24,9 @@ pub struct Stored {
     pub vms: Vec<StoredVm>,
     /// When each recent migration began, oldest first.
     pub migrations: Vec<Time>,
+    pub books: Option<Books>,
+    /// Of the jobs that have a tenant.
+    pub tickets: BTreeMap<NameId, Progress>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -87,6 +92,13 @@ impl Manager {
                 .filter_map(|&vm| self.stored_vm(vm))
                 .collect(),
             migrations: self.granted.iter().copied().collect(),
+            books: self.farms.has_tenants().then(|| self.farms.books().clone()),
+            tickets: self
+                .jobs
+                .records
+                .keys()
+                .filter_map(|&job| Some((job, self.farms.progress(job)?)))
+                .collect(),
         }
     }
 
@@ -133,21 +145,36 @@ impl Manager {
                 jobs.entry(job).or_default().push((id, recalled));
             }
         }
-        jobs.into_iter().for_each(|(job, members)| self.restore_job(job, &members));
+        stored.books.into_iter().for_each(|books| self.farms.restore_books(books));
+        jobs.into_iter().for_each(|(job, members)| {
+            self.restore_job(now, job, &members, stored.tickets.get(&job))
+        });
         // None of this is news.
         self.effects.clear();
         self.update_restraints();
     }
 
     /// Each member comes with whether it was being recalled.
-    fn restore_job(&mut self, job: NameId, members: &[(VmId, bool)]) {
+    fn restore_job(
+        &mut self,
+        now: Time,
+        job: NameId,
+        members: &[(VmId, bool)],
+        progress: Option<&Progress>,
+    ) {
         let is_placed =
             |(vm, _): &&(VmId, bool)| self.vms[vm].host.is_some() || self.vms[vm].op.is_some();
         let placed = members.iter().filter(is_placed).count();
-        let stage = if placed == 0 { JobStage::Queued } else { JobStage::Started };
-        self.jobs.insert(job, members.iter().map(|&(vm, _)| vm).collect(), stage);
-        if placed < members.len() || members.iter().any(|&(_, recalled)| recalled) {
-            self.recall(job);
+        let first = self.vms[&members[0].0].vm.clone();
+        if let Some((claim, progress)) = claim(&first, members.len()).zip(progress) {
+            // If the file no longer has its tenant, it goes on as a job with none.
+            _ = self.farms.restore(now, job, &claim, progress);
+        }
+        self.jobs.insert(job, members.iter().map(|&(vm, _)| vm).collect(), JobStage::Started);
+        if placed == 0 {
+            self.queue_job(job);
+        } else if placed < members.len() || members.iter().any(|&(_, recalled)| recalled) {
+            self.recall(job, false);
         }
     }
 }

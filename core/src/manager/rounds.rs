@@ -6,7 +6,7 @@ use rand::seq::{IteratorRandom, SliceRandom, index};
 
 use super::{Effect, Host, HostState, Manager};
 use crate::message::{Bid, Offer, Purpose, Request, ToAgent};
-use crate::{Guest, HostId, OpId, Role, Time, Watts};
+use crate::{Guest, HostId, OpId, Role, SiteId, Time, Watts};
 
 /// Past this, new VMs queue for a round.
 const OPEN_ROUNDS_MAX: usize = 256;
@@ -15,6 +15,9 @@ const STRAGGLER_SHARE: u32 = 50;
 
 pub(super) struct Round {
     source: Option<HostId>,
+    /// The zone of the source, or the site that the policy prefers for a new VM.
+    zone: Option<SiteId>,
+    site: Option<SiteId>,
     offer: Offer,
     /// Still to place, last first.
     rest: Vec<Guest>,
@@ -44,6 +47,8 @@ impl Round {
         let (phase, deadline) = (Phase::Bidding, Time::ZERO);
         Self {
             source,
+            zone: None,
+            site: None,
             offer,
             rest,
             held,
@@ -58,6 +63,8 @@ impl Round {
 
     fn may_invite(&self, host: &Host) -> bool {
         Some(host.id) != self.source
+            && self.zone.is_none_or(|zone| zone == host.zone)
+            && self.site.is_none_or(|site| site == host.site)
             && !host.is_draining()
             && host.fit(&self.offer.guest.vm).is_ok()
     }
@@ -81,7 +88,13 @@ impl Manager {
     }
 
     pub(super) fn open_rounds(&mut self) {
-        while self.rounds.len() < OPEN_ROUNDS_MAX
+        let cycle = self.policy.cycle();
+        if let Some(cycle) = cycle.filter(|_| !self.arrivals.is_empty()) {
+            self.cycle_at
+                .get_or_insert(self.cluster.now.next_beat(cycle, std::time::Duration::ZERO));
+        }
+        while cycle.is_none()
+            && self.rounds.len() < OPEN_ROUNDS_MAX
             && let Some(vm) = self.arrivals.pop_front()
         {
             let record = &mut self.vms[&vm];
@@ -92,7 +105,7 @@ impl Manager {
                 self.invite(Round::new(None, offer, Vec::new(), Vec::new()));
             }
         }
-        while let Some((from, request, hopeful)) = self.consolidations.next() {
+        while let Some((from, request, hopeful)) = self.consolidations.next(&self.cluster) {
             if hopeful { self.hear(from, &request) } else { self.refuse(from) }
         }
     }
@@ -148,6 +161,15 @@ impl Manager {
         if !self.invites {
             return self.fall_back(round);
         }
+        let has_sites = self.cluster.sites().len() > 1;
+        if has_sites {
+            round.zone = round.source.map(|source| self.cluster.host(source).zone);
+            round.site = round
+                .source
+                .is_none()
+                .then(|| self.policy.site_for(&self.cluster, &round.offer))
+                .flatten();
+        }
         let sizes = self.policy.invitations();
         let mut before = std::mem::take(&mut round.invited);
         before.sort_unstable();
@@ -166,8 +188,8 @@ impl Manager {
                 .filter(fresh)
                 .map(|host| host.id)
                 .sample(&mut self.stream, wanted.min(self.cluster.rack(rack).len()))
-        } else if round.offer.guest.is_in_job && awake > wanted {
-            // Admission rules out most hosts, so the sample is drawn from the rest.
+        } else if (has_sites || round.offer.guest.is_in_job) && awake > wanted {
+            // Sites or admission rule out most hosts, so the sample is drawn from the rest.
             self.cluster.awake().filter(fresh).map(|host| host.id).sample(&mut self.stream, wanted)
         } else if awake <= wanted {
             self.cluster.awake().filter(fresh).map(|host| host.id).collect()
@@ -298,7 +320,7 @@ impl Manager {
     fn end(&mut self, round: Round, placed: bool) {
         if round.offer.purpose == Purpose::Consolidation {
             self.consolidations
-                .end(placed, round.offer.guest.is_in_job)
+                .end(&self.cluster, placed, round.offer.guest.is_in_job)
                 .into_iter()
                 .for_each(|host| self.cluster.bookkeeping(host).consolidating = false);
         }

@@ -70,6 +70,8 @@ pub enum PlaceError {
     JobTaken(Name),
     #[error("a job's VMs must have one size and label, and a name each, and be as many as it says")]
     Unlike,
+    #[error(transparent)]
+    Claim(#[from] crate::tenancy::ClaimError),
     #[error("{}", OrderError::Observing)]
     Observing,
 }
@@ -235,7 +237,7 @@ impl Manager {
             return;
         }
         if self.jobs.holds(&guest.vm) {
-            return self.recall(guest.vm.job_id());
+            return self.recall(guest.vm.job_id(), false);
         }
         self.vms[&guest.id()].queued = true;
         self.waiting.push_back(guest.id());

@@ -80,8 +80,8 @@ fn mdobp<'a>(
     })
 }
 
-fn seat(cluster: &Cluster, guest: &Guest, count: usize, source: Option<HostId>) -> Vec<HostId> {
-    let elsewhere = |&host: &HostId| Some(host) != source;
+fn seat(cluster: &Cluster, guest: &Guest, count: usize, source: Option<&Host>) -> Vec<HostId> {
+    let elsewhere = |&host: &HostId| cluster.host(host).is_in_reach_of(source);
     match guest.class() {
         Class::Intense => rack_plan(cluster, guest)
             .flat_map(seating::fill)
@@ -100,7 +100,7 @@ fn seat(cluster: &Cluster, guest: &Guest, count: usize, source: Option<HostId>) 
             let asleep = cluster
                 .sleeping()
                 .map(|host| host_capacity(host, guest))
-                .filter(|&(_, seats)| seats > 0)
+                .filter(|&(host, seats)| seats > 0 && host.is_in_reach_of(source))
                 .take(count);
             mdobp(on.chain(asleep), guest).filter(elsewhere).take(count).collect()
         }
@@ -113,7 +113,7 @@ impl ManagerPolicy for Eamdobp {
     }
 
     fn place(&mut self, cluster: &Cluster, offer: &Offer, source: Option<&Host>) -> Option<HostId> {
-        let reserved = seat(cluster, &offer.guest, 1, source.map(|source| source.id)).pop();
+        let reserved = seat(cluster, &offer.guest, 1, source).pop();
         // A job waits for its reservation. Any other VM is judged on demand, or an overcommitted
         // cluster could start nothing.
         reserved.or_else(|| {

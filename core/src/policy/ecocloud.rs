@@ -222,9 +222,7 @@ impl AgentPolicy for EcoCloud {
 impl ManagerPolicy for EcoCloud {
     fn place(&mut self, cluster: &Cluster, offer: &Offer, source: Option<&Host>) -> Option<HostId> {
         let guest = &offer.guest;
-        let eligible = |host: &&Host| {
-            host.has_room_for(guest) && source.is_none_or(|source| source.id != host.id)
-        };
+        let eligible = |host: &&Host| host.has_room_for(guest) && host.is_in_reach_of(source);
         let under_thresholds =
             |host: &&Host| self.stays_under_thresholds(host.utilisation_with(guest), offer);
         // A VM that fills its host alone gains nothing from another of the same size.

@@ -7,6 +7,7 @@ pub mod central;
 mod eamdobp;
 mod ebb;
 pub mod ecocloud;
+pub mod emls;
 mod none;
 mod registry;
 mod seating;
@@ -18,7 +19,9 @@ use std::time::Duration;
 use crate::manager::{Cluster, Host};
 use crate::message::{Advice, Bid, Offer, Purpose, Request};
 use crate::random::Stream;
-use crate::{Capacity, Guest, HostId, HostSpec, Load, Roster, Time, Utilisation, Vm, VmId};
+use crate::{
+    Capacity, Guest, HostId, HostSpec, Load, Objective, Roster, SiteId, Time, Utilisation, Vm, VmId,
+};
 pub use registry::{Choice, Definition, Registry};
 pub use spec::{Parameter, Params, PolicyError, parse_number};
 
@@ -103,8 +106,8 @@ pub struct Plan {
     pub batches: Vec<(Purpose, Vec<Move>)>,
     /// Hosts to wake though no VM is bound for them yet.
     pub wake: Vec<HostId>,
-    /// For every awake agent.
-    pub advice: Option<Advice>,
+    /// For the awake agents of each site, in the order of [`Cluster::sites`].
+    pub advice: Vec<Advice>,
 }
 
 /// The half of a policy that runs in the manager. The defaults suit an agent-side policy.
@@ -116,13 +119,8 @@ pub trait ManagerPolicy: Send {
 
     /// Chooses a host for a VM that got no bid or, under a central policy, for any new VM.
     /// A sleeping host is woken. Never asked about consolidation.
-    fn place(
-        &mut self,
-        cluster: &Cluster,
-        offer: &Offer,
-        _source: Option<&Host>,
-    ) -> Option<HostId> {
-        let fits = |host: &&Host| host.has_room_for(&offer.guest);
+    fn place(&mut self, cluster: &Cluster, offer: &Offer, source: Option<&Host>) -> Option<HostId> {
+        let fits = |host: &&Host| host.is_in_reach_of(source) && host.has_room_for(&offer.guest);
         let mut unused = cluster.booting().chain(cluster.empty()).chain(cluster.sleeping());
         unused.find(fits).or_else(|| cluster.awake().find(fits)).map(|host| host.id)
     }
@@ -135,6 +133,31 @@ pub trait ManagerPolicy: Send {
         _offer: &Offer,
         _count: usize,
     ) -> Option<Vec<HostId>> {
+        None
+    }
+
+    /// With a cycle, new VMs that are part of no job wait for its end, and go to `place_batch`.
+    fn cycle(&self) -> Option<Duration> {
+        None
+    }
+
+    /// A host for each offer, or `None` if it must wait.
+    fn place_batch(
+        &mut self,
+        _cluster: &Cluster,
+        _offers: &[Offer],
+        _stream: &mut Stream,
+    ) -> Vec<Option<HostId>> {
+        Vec::new()
+    }
+
+    /// What it minimises, the foremost first. Every site must have a rate for each.
+    fn objectives(&self) -> Vec<Objective> {
+        Vec::new()
+    }
+
+    /// The only site whose hosts are invited to bid for this new VM.
+    fn site_for(&self, _cluster: &Cluster, _offer: &Offer) -> Option<SiteId> {
         None
     }
 

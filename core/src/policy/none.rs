@@ -19,16 +19,12 @@ pub(super) const DEFINITION: Definition = Definition {
 struct Spread;
 
 impl ManagerPolicy for Spread {
-    fn place(
-        &mut self,
-        cluster: &Cluster,
-        offer: &Offer,
-        _source: Option<&Host>,
-    ) -> Option<HostId> {
+    fn place(&mut self, cluster: &Cluster, offer: &Offer, source: Option<&Host>) -> Option<HostId> {
         let vm = &offer.guest.vm;
         // A job can wait for its CPU.
         let fits = |host: &&Host| {
-            if vm.job().is_some() { host.free_seats(vm) > 0 } else { host.fit(vm).is_ok() }
+            host.is_in_reach_of(source)
+                && if vm.job().is_some() { host.free_seats(vm) > 0 } else { host.fit(vm).is_ok() }
         };
         let mut unused = cluster.booting().chain(cluster.sleeping());
         cluster.awake_by_allocation().find(fits).or_else(|| unused.find(fits)).map(|host| host.id)

@@ -2,7 +2,9 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::{Parameter, Params, Policy, PolicyError, central, eamdobp, ebb, ecocloud, none};
+use super::{Parameter, Params, Policy, PolicyError, central, eamdobp, ebb, ecocloud, emls, none};
+
+use crate::{Objective, Site};
 
 /// A policy that can be asked for by name.
 #[derive(Clone, Copy, Debug, serde::Serialize)]
@@ -33,7 +35,7 @@ impl Default for Registry {
             [ebb::DEFINITION, ecocloud::DEFINITION]
                 .into_iter()
                 .chain(central)
-                .chain([eamdobp::DEFINITION, none::DEFINITION])
+                .chain([eamdobp::DEFINITION, emls::DEFINITION, none::DEFINITION])
                 .collect(),
         )
     }
@@ -99,6 +101,26 @@ impl Choice {
 
     pub fn definition(&self) -> &Definition {
         &self.definition
+    }
+
+    /// Fails if it minimises something that one of these sites, or `None`, gives no rate for.
+    pub fn check_sites<'a>(
+        &self,
+        sites: impl Iterator<Item = Option<&'a Site>> + Clone,
+    ) -> Result<(), PolicyError> {
+        let mut objectives = self
+            .build()
+            .manager
+            .objectives()
+            .into_iter()
+            .filter(|&objective| objective != Objective::Energy);
+        let lacking = objectives.find(|&objective| {
+            sites.clone().any(|site| site.and_then(|site| site.rate(objective)).is_none())
+        });
+        lacking.map_or(Ok(()), |objective| {
+        let key = if objective == Objective::Cost { "price_per_kwh" } else { "co2_g_per_kwh" };
+        Err(PolicyError::Conflict(format!("objective={objective} needs every host to be in one of the `[[sites]]`, each with `{key}`")))
+    })
     }
 
     pub fn has_admission(&self) -> bool {

@@ -93,7 +93,7 @@ fn new_manager(
 impl<'a> Cluster<'a> {
     /// At time 0: every host awake, and the first VMs spread over them.
     pub fn new(scenario: Scenario<'a>) -> Result<Self, Violation> {
-        Self::with_rules(scenario, Rules::default())
+        Self::with_rules(scenario, scenario.fleet.rules())
     }
 
     /// The same, under an operator's rules.
@@ -216,7 +216,8 @@ impl<'a> Cluster<'a> {
             }
             _ => None,
         });
-        Ok(Run { waiting: waiting.collect(), ..self.ledger.finish() })
+        let waiting = waiting.collect();
+        Ok(Run { waiting, tenants: self.manager.statement(self.now), ..self.ledger.finish() })
     }
 
     fn begin_step(&mut self) -> Result<(), Violation> {
@@ -247,9 +248,14 @@ impl<'a> Cluster<'a> {
     fn do_chore(&mut self) -> Result<(), Violation> {
         match self.ledger.take_chore(self.now) {
             Some(Chore::Submit(job)) => {
-                _ = self
-                    .manager
-                    .submit(self.now, self.scenario.trace.gang(job).map(|vm| (vm, None)).collect())
+                _ = self.manager.submit(
+                    self.now,
+                    self.scenario
+                        .trace
+                        .gang(job, self.scenario.fleet)
+                        .map(|vm| (vm, None))
+                        .collect(),
+                )
             }
             Some(Chore::Stop(vms)) => {
                 vms.into_iter().for_each(|vm| _ = self.manager.remove(self.now, vm))
@@ -381,7 +387,12 @@ impl<'a> Cluster<'a> {
             }
             manager::Effect::Record(record) => {
                 match &record {
-                    Record::Recalled { vm } => _ = self.recalled.insert(vm.id),
+                    Record::Recalled { vm, paused } => {
+                        self.recalled.insert(vm.id);
+                        Seat::of(vm.id)
+                            .into_iter()
+                            .for_each(|seat| self.ledger.keep_progress(seat, *paused));
+                    }
                     Record::Waiting { vm, .. } | Record::Stopped { vm } => {
                         _ = self.recalled.remove(&vm.id)
                     }

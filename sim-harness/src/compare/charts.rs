@@ -230,3 +230,35 @@ pub(super) fn heat_map(map: &HeatMap, hours: f64) -> io::Result<String> {
     );
     Ok(axes.replace("</svg>", &image))
 }
+
+/// Solutions that no other beats on both axes, the one that is deployed, and the baseline.
+pub(crate) fn pareto_front(
+    axes: [&str; 2],
+    front: &[(f64, f64)],
+    deployed: (f64, f64),
+    baseline: (f64, f64),
+) -> io::Result<String> {
+    let all = || front.iter().chain([&baseline]);
+    let (x, y) = (
+        Axis(axes[0], up_to(all().map(|point| point.0))),
+        Axis(axes[1], up_to(all().map(|point| point.1 * 1.2))),
+    );
+    draw(520, x, y, Style::Legend, |chart| {
+        chart.draw_series(LineSeries::new(front.iter().copied(), colour(0)))?;
+        for (index, (name, points, size)) in [
+            ("Pareto front", front, 4),
+            ("Deployed", &[deployed], 7),
+            ("First fit", &[baseline], 7),
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            let dot = move |point| Circle::new(point, size, colour(index).filled());
+            chart
+                .draw_series(points.iter().copied().map(dot))?
+                .label(name)
+                .legend(move |(x, y)| Circle::new((x + 10, y), size, colour(index).filled()));
+        }
+        Ok(())
+    })
+}

@@ -1,6 +1,6 @@
 //! Many policies on many traces and seeds, on all cores.
 
-mod charts;
+pub(crate) mod charts;
 mod heat_map;
 mod report;
 mod summary;

@@ -35,6 +35,8 @@ const MEASURES: &[Measure] = &[
         Some(run.results.energy_kwh / run.results.floor_kwh)
     }),
     measure("saving_pct", "Saving, %", 1, |run| Some(run.saving_pct)),
+    measure("co2_kg", "CO2, kg", 1, |run| run.results.co2_kg),
+    measure("cost", "Cost", 2, |run| run.results.cost),
     measure("overload_pct", "Overload, %", 2, |run| Some(run.results.overload_pct)),
     measure("unserved_pct", "Unserved, %", 3, |run| Some(run.results.unserved_pct)),
     measure("migrations", "Migrations", 0, |run| Some(run.results.migrations as f64)),

@@ -1,7 +1,9 @@
 //! Published experiments, run again: our result beside the paper's.
 
+pub mod cost_cap;
 mod eamdobp;
 mod ecocloud_48h;
+pub mod emls;
 pub mod fluid;
 mod upcbfd;
 
@@ -20,6 +22,9 @@ pub enum Experiment {
     EcoCloud48h,
     Upcbfd,
     Eamdobp,
+    Emls,
+    #[strum(serialize = "cost-cap")]
+    CostCap,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +37,8 @@ pub enum ExperimentError {
     NeedsLog(Experiment),
     #[error("`{0}` takes no trace")]
     TakesNoTrace(Experiment),
+    #[error("cannot draw the chart: {0}")]
+    Chart(#[from] std::io::Error),
     #[error(transparent)]
     Case(#[from] CaseError),
 }
@@ -62,6 +69,9 @@ pub struct Report {
     pub figures: Map<String, Value>,
     #[serde(skip)]
     pub table: Option<Table>,
+    /// As SVG.
+    #[serde(skip)]
+    pub chart: Option<String>,
     pub findings: Vec<Finding>,
     /// Where our set-up is not the paper's, and what follows from that.
     pub notes: Vec<&'static str>,
@@ -76,7 +86,11 @@ impl Experiment {
             }
             (Self::Eamdobp, _) => Err(ExperimentError::NeedsLog(self)),
             (Self::Fluid, true) => Ok(fluid::report(seed)),
-            (Self::Fluid, false) => Err(ExperimentError::TakesNoTrace(self)),
+            (Self::Emls, true) => Ok(emls::report(seed)?),
+            (Self::CostCap, true) => Ok(cost_cap::report(seed)),
+            (Self::Fluid | Self::Emls | Self::CostCap, false) => {
+                Err(ExperimentError::TakesNoTrace(self))
+            }
             (_, true) => Err(ExperimentError::NeedsTraces(self)),
             _ if logs > 0 => Err(ExperimentError::NeedsTraces(self)),
             (Self::EcoCloud48h, false) => Ok(ecocloud_48h::report(&traces, seed)?),
@@ -99,6 +113,7 @@ impl Experiment {
             setup,
             figures,
             table: None,
+            chart: None,
             findings,
             notes: notes.into(),
         }

@@ -7,12 +7,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ebb_core::tenancy::{Tenancy, Tenant};
 use ebb_core::{HostId, HostSpec, Limits, Location, Mhz, Name, PowerCurve, Watts};
+use ebb_core::{Rules, Site, Tenure};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use crate::input::{self, InputError};
-use crate::{LimitsTable, quantity};
+use crate::trace::{TraceJob, rates};
+use crate::{BudgetTable, LimitsTable, SiteTable, TenantTable, quantity, read_sites, read_tenancy};
 
 pub(crate) use sizing::seats;
 
@@ -26,12 +30,27 @@ const HOSTS_PER_RACK: usize = 20;
 pub struct Fleet {
     hosts: Vec<Arc<HostSpec>>,
     pub limits: Limits,
+    pub sites: Vec<Site>,
+    /// The Unix time of a replay's start, in milliseconds.
+    origin: i64,
+    pub tenancy: Tenancy,
+    /// For each group of a job log that a tenant has.
+    tenures: FxHashMap<u32, Tenure>,
     file: FleetFile,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct FleetFile {
+    /// When a replay begins, in the sites' series.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    start: Option<Spanned<String>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    sites: Vec<Spanned<SiteTable>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    tenants: Vec<Spanned<TenantTable>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    budget: Option<Spanned<BudgetTable>>,
     limits: Option<Spanned<LimitsTable>>,
     hosts: Vec<Spanned<Group>>,
 }
@@ -50,6 +69,8 @@ struct Group {
     watts: Vec<f64>,
     sleep_watts: f64,
     boot: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    site: Option<String>,
     /// One rack for them all.
     #[serde(skip_serializing_if = "Option::is_none")]
     rack: Option<String>,
@@ -75,6 +96,7 @@ impl Group {
             watts: vec![137., 185., 213., 242., 271., 301., 333., 365., 417., 478., 491.],
             sleep_watts: 10.0,
             boot: "180s".into(),
+            site: None,
             rack: None,
             per_rack: None,
         }
@@ -104,6 +126,14 @@ impl Group {
     }
 }
 
+fn inner<T: Clone>(tables: &[Spanned<T>]) -> Vec<T> {
+    tables.iter().map(|table| table.get_ref().clone()).collect()
+}
+
+fn first_offset<T>(tables: &[Spanned<T>]) -> usize {
+    tables.first().map_or(0, |table| table.span().start)
+}
+
 impl Fleet {
     /// Reads a fleet file. The name `planetlab` stands for the built-in fleet, unless it is a file.
     pub fn read(path: &Path) -> Result<Self, InputError> {
@@ -116,10 +146,21 @@ impl Fleet {
     /// `path` only names the text in errors.
     pub fn parse(text: &str, path: &Path) -> Result<Self, InputError> {
         let at_line = |(offset, cause)| InputError::at(path, input::line_at(text, offset), cause);
-        Self::build(input::parse_toml(text, path)?).map_err(at_line)
+        Self::build(input::parse_toml(text, path)?, path.parent().unwrap_or(Path::new("")))
+            .map_err(at_line)
     }
 
-    fn build(file: FleetFile) -> Result<Self, (usize, String)> {
+    fn build(file: FleetFile, folder: &Path) -> Result<Self, (usize, String)> {
+        let not_a_time = |start: &Spanned<String>| {
+            (start.span().start, "`start` must be a time such as \"2020-03-01 00:00\"".into())
+        };
+        let start = file
+            .start
+            .as_ref()
+            .map(|start| rates::instant(start.get_ref()).ok_or_else(|| not_a_time(start)))
+            .transpose()?;
+        let (sites, origin) = read_sites(&inner(&file.sites), folder, start)
+            .map_err(|cause| (first_offset(&file.sites), cause))?;
         let limits = file
             .limits
             .as_ref()
@@ -138,12 +179,20 @@ impl Fleet {
             if group.count > HOSTS_MAX - hosts.len() {
                 return Err(error(format!("a fleet may have at most {HOSTS_MAX} hosts")));
             }
+            let site = sites
+                .iter()
+                .find(|site| Some(site.name.as_str()) == group.site.as_deref())
+                .map(|site| site.name.clone());
+            if site.is_none() && (group.site.is_some() || !sites.is_empty()) {
+                return Err(error("`site` must name one of the `[[sites]]`".into()));
+            }
             for index in 0..group.count {
                 let position = group
                     .per_rack
                     .map_or(hosts.len() / HOSTS_PER_RACK, |per_rack| index / per_rack);
                 let rack = group.rack.clone().unwrap_or_else(|| format!("rack-{}", position + 1));
                 let location = Location {
+                    site: site.clone(),
                     rack: Some(
                         Name::new(&rack).map_err(|cause| error(format!("`rack`: {cause}")))?,
                     ),
@@ -158,15 +207,38 @@ impl Fleet {
         if hosts.is_empty() {
             return Err((0, "the fleet has no hosts".into()));
         }
-        Ok(Self { hosts, limits, file })
+        let (tenants, offset) = (
+            inner(&file.tenants),
+            first_offset(file.budget.as_slice()).max(first_offset(&file.tenants)),
+        );
+        let (tenancy, tenures) = Default::default();
+        Self { hosts, limits, sites, origin, tenancy, tenures, file }
+            .with_tenants(tenants)
+            .map_err(|cause| (offset, cause))
+    }
+
+    fn with_tenants(mut self, tables: Vec<TenantTable>) -> Result<Self, String> {
+        let budget = inner(self.file.budget.as_slice()).pop().unwrap_or_default();
+        self.tenancy = read_tenancy(&tables, &budget, Some(self.origin))?;
+        let tenure = |(table, tenant): (&TenantTable, &Tenant)| {
+            let tenure = Tenure {
+                tenant: tenant.name.clone(),
+                preemptible: table.preemptible.unwrap_or(true),
+            };
+            table.groups.clone().into_iter().map(move |group| (group, tenure.clone()))
+        };
+        self.tenures = tables.iter().zip(&self.tenancy.tenants).flat_map(tenure).collect();
+        self.file.tenants = tables.into_iter().map(|table| Spanned::new(0..0, table)).collect();
+        Ok(self)
     }
 
     fn of_groups(groups: impl IntoIterator<Item = Group>) -> Self {
         let file = FleetFile {
             limits: None,
             hosts: groups.into_iter().map(|group| Spanned::new(0..0, group)).collect(),
+            ..FleetFile::default()
         };
-        Self::build(file).expect("the built-in server is valid")
+        Self::build(file, Path::new("")).expect("the built-in server is valid")
     }
 
     /// The 800 hosts of the PlanetLab literature.
@@ -178,6 +250,20 @@ impl Fleet {
     /// 64-core servers with 512 GiB.
     pub fn of_default_servers(count: usize) -> Self {
         Self::of_groups([Group::default_server(count.clamp(1, HOSTS_MAX))])
+    }
+
+    /// Whose a job is.
+    pub fn tenure(&self, job: &TraceJob) -> Option<&Tenure> {
+        self.tenures.get(&job.group?)
+    }
+
+    pub fn site_of(&self, spec: &HostSpec) -> Option<usize> {
+        self.sites.iter().position(|site| Some(&site.name) == spec.location.site.as_ref())
+    }
+
+    /// What a manager of this fleet is told.
+    pub fn rules(&self) -> Rules {
+        Rules { sites: self.sites.clone(), tenancy: self.tenancy.clone(), ..Rules::default() }
     }
 
     pub fn hosts(&self) -> &[Arc<HostSpec>] {
@@ -216,10 +302,7 @@ impl Fleet {
 /// As its file, with every limit filled in.
 impl Serialize for Fleet {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        FleetFile {
-            limits: Some(Spanned::new(0..0, self.limits.into())),
-            hosts: self.file.hosts.clone(),
-        }
-        .serialize(serializer)
+        FleetFile { limits: Some(Spanned::new(0..0, self.limits.into())), ..self.file.clone() }
+            .serialize(serializer)
     }
 }

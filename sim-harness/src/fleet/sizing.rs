@@ -1,12 +1,13 @@
 //! The fleet that a trace gets when the user gives none. It never depends on the policy.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 
 use ebb_core::{Admission, Capacity, HostSpec, Limits, Mbps, Mhz, Mib, Mix, Time, Vm};
 
 use super::{Fleet, Group, HOSTS_MAX, HOSTS_PER_RACK};
-use crate::Trace;
 use crate::trace::VmType;
+use crate::{TenantTable, Trace};
 
 /// A fleet that Ebb sizes is this full at the trace's peak.
 const PEAK_UTILISATION: f64 = 0.7;
@@ -47,6 +48,36 @@ impl Fleet {
             / PEAK_UTILISATION;
         group.count = (needed.ceil() as usize).clamp(1, HOSTS_MAX - 1) + 1;
         Self::of_groups([group])
+    }
+
+    /// Makes each group of a log a tenant. The VMs of its jobs that the fleet can hold at once are
+    /// shared out as slots, by the work that each group brings.
+    pub fn with_groups_as_tenants(self, trace: &Trace) -> Result<Self, String> {
+        let (mut work, mut fleet_time) = (BTreeMap::<u32, f64>::new(), 0.0);
+        for (job, group) in trace.jobs().iter().filter_map(|job| Some((job, job.group?))) {
+            let (vm, seconds) = (job.template(), job.work.as_secs_f64() * f64::from(job.size));
+            *work.entry(group).or_default() += seconds;
+            fleet_time += seconds
+                / self
+                    .groups()
+                    .map(|(spec, count)| {
+                        f64::from(seats(spec, &self.limits, true, &vm)) * count as f64
+                    })
+                    .sum::<f64>()
+                    .max(1.0);
+        }
+        if work.is_empty() {
+            return Err("--tenants groups needs a job log that gives its jobs' groups".into());
+        }
+        let largest = trace.jobs().iter().map(|job| job.size).max().unwrap_or(0);
+        let fleet_time = fleet_time.min(work.values().sum::<f64>() / f64::from(largest));
+        let tenant = |(group, work): (u32, f64)| TenantTable {
+            name: format!("group-{group}"),
+            slots: (work / fleet_time).ceil() as u32,
+            groups: vec![group],
+            preemptible: None,
+        };
+        self.with_tenants(work.into_iter().map(tenant).collect())
     }
 
     /// The two servers of the EAMDOBP paper, with 4 GiB, ten of each in a rack.

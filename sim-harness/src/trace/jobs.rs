@@ -113,6 +113,8 @@ impl TraceJob {
             score: self.score,
             application: self.application.clone(),
             job,
+            duration: Some(self.work),
+            tenure: None,
         };
         Vm { label: label.shared(), ..Vm::new(&name, 1, self.vm_type.mhz, self.vm_type.memory_mib) }
     }
@@ -138,8 +140,12 @@ impl Trace {
     }
 
     /// They are made when asked for, since a log can hold millions.
-    pub fn gang(&self, job: usize) -> impl Iterator<Item = Arc<Vm>> {
-        let (entry, template) = (&self.jobs[job], self.jobs[job].template());
+    pub fn gang(&self, job: usize, fleet: &crate::Fleet) -> impl Iterator<Item = Arc<Vm>> {
+        let (entry, mut template) = (&self.jobs[job], self.jobs[job].template());
+        template
+            .label
+            .iter_mut()
+            .for_each(|label| Arc::make_mut(label).tenure = fleet.tenure(entry).cloned());
         (0..entry.size as usize).map(move |member| {
             Arc::new(Vm {
                 id: Seat { job, member }.id(),

@@ -8,6 +8,7 @@ mod grid;
 mod headerless;
 mod jobs;
 mod numbers;
+pub(crate) mod rates;
 mod read;
 mod sizes;
 mod swf;

@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use ebb_core::{Class, Name, slowdown};
+use ebb_core::tenancy::Claim;
+use ebb_core::{Class, Location, Tenure, slowdown};
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -20,14 +21,25 @@ pub(super) struct Alone<'a> {
 
 impl<'a> Alone<'a> {
     pub fn new(fleet: &'a Fleet) -> Self {
-        let mut names: IndexSet<&Option<Name>, FxBuildHasher> = IndexSet::default();
-        let racks =
-            fleet.hosts().iter().map(|spec| names.insert_full(&spec.location.rack).0).collect();
+        let mut names: IndexSet<&Location, FxBuildHasher> = IndexSet::default();
+        let racks = fleet.hosts().iter().map(|spec| names.insert_full(&spec.location).0).collect();
         Self { fleet, racks, known: FxHashMap::default() }
     }
 
     pub fn fits(&self, job: &TraceJob, admission: bool) -> bool {
-        let vm = job.template();
+        let (vm, tenancy) = (job.template(), &self.fleet.tenancy);
+        if self.fleet.tenure(job).is_some_and(|Tenure { tenant, preemptible }| {
+            tenancy
+                .check(&Claim {
+                    tenant,
+                    slots: job.size,
+                    preemptible: *preemptible,
+                    duration: None,
+                })
+                .is_err()
+        }) {
+            return false;
+        }
         let seats =
             |(spec, count)| seats(spec, &self.fleet.limits, admission, &vm) as usize * count;
         self.fleet.groups().map(seats).sum::<usize>() >= job.size as usize

@@ -18,6 +18,8 @@ pub(super) struct Member {
     /// Seconds of work.
     pub left: f64,
     pub done: bool,
+    /// If it is stopped early, its work is kept.
+    pub paused: bool,
 }
 
 pub(super) struct Gang {
@@ -45,6 +47,7 @@ impl Gang {
             pace: 0.0,
             left: job.work.as_secs_f64(),
             done: false,
+            paused: false,
         };
         let size = job.size as usize;
         let (class, members) = (job.class, vec![member; size]);

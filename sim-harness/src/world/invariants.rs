@@ -81,6 +81,11 @@ impl Ledger<'_> {
                     "a VM left a host that it was not on",
                 )?;
                 require(record(vm).bound_for.is_none(), "a VM is in two migrations")?;
+                let site = |host| &self.scenario.fleet.host(host).location.site;
+                require(
+                    self.limits.migrate_between_sites || site(from) == site(event.host),
+                    "a VM left its site",
+                )?;
                 let is_dedicated = self.scenario.policy.has_admission()
                     && self.scenario.trace.footprint(vm).class == Class::Intense;
                 require(!is_dedicated, "an IntenseHPC VM left its dedicated host")?;

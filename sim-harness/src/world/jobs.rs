@@ -78,6 +78,10 @@ impl<'a> Jobs<'a> {
             .unwrap_or_default()
     }
 
+    pub fn keep_progress(&mut self, seat: Seat, keep: bool) {
+        self.gangs[seat.job].iter_mut().for_each(|gang| gang.members[seat.member].paused = keep);
+    }
+
     /// Whether this VM has done its work.
     pub fn is_done(&self, seat: Seat) -> bool {
         self.gangs[seat.job].as_ref().is_some_and(|gang| gang.members[seat.member].done)
@@ -108,8 +112,9 @@ impl<'a> Jobs<'a> {
         let member = &mut gang.members[seat.member];
         let old = std::mem::replace(&mut member.whereabouts, new);
         match new.host {
-            // A VM that is stopped early begins its work again.
-            None => (member.pace, member.left) = (0.0, work),
+            None => {
+                (member.pace, member.left) = (0.0, if member.paused { member.left } else { work })
+            }
             host if host != member.seat => (member.seat, gang.network) = (host, None),
             Some(_) => {}
         }

@@ -76,7 +76,7 @@ impl<'a> Ledger<'a> {
             inbound: Vec::new(),
             migrations: 0,
             labelled: 0,
-            activity: Activity::default(),
+            activity: Activity { site: fleet.site_of(spec).unwrap_or(0), ..Activity::default() },
             since: Time::ZERO,
         });
         let mut ledger = Self {
@@ -127,6 +127,11 @@ impl<'a> Ledger<'a> {
             || demands[vm.0 as usize],
             |seat| Some(self.scenario.trace.jobs()[seat.job].demand),
         )
+    }
+
+    /// Whether this VM, if it is stopped early, will go on from where it was.
+    pub fn keep_progress(&mut self, seat: Seat, keep: bool) {
+        self.jobs.keep_progress(seat, keep)
     }
 
     /// Whether this VM of a job has done its work.
@@ -239,7 +244,7 @@ impl<'a> Ledger<'a> {
             hpc_slowdown: jobs.hpc_slowdown.or(results.jobs.hpc_slowdown),
             ..jobs
         };
-        Run { results, timeline: self.timeline, events: self.events, waiting: Vec::new() }
+        Run { results, timeline: self.timeline, events: self.events, ..Run::default() }
     }
 
     fn set_host(&mut self, vm: VmId, host: Option<HostId>) {
@@ -309,6 +314,7 @@ impl<'a> Ledger<'a> {
                 self.now,
             );
         }
+        self.meter.price_step(self.now, self.scenario.trace.step());
         self.timeline
             .watts
             .push(self.meter.take_joules() / self.scenario.trace.step().as_secs_f64());
@@ -378,6 +384,7 @@ impl<'a> Ledger<'a> {
         };
         let host = &mut self.hosts[id.index()];
         host.activity = Activity {
+            site: host.activity.site,
             power: match host.power {
                 Power::Awake => spec.power.at(utilisation),
                 Power::Booting => spec.power.peak(),

@@ -1,6 +1,8 @@
 //! Adds up energy and service over time.
 
-use ebb_core::{Mbps, Mhz, Resources, Time, Watts};
+use std::time::Duration;
+
+use ebb_core::{Mbps, Mhz, Objective, Resources, Site, Time, Watts};
 
 use super::Floor;
 use crate::{Fleet, JobResults, Results};
@@ -13,6 +15,8 @@ const COOLING_COEFFICIENT: f64 = 3.2;
 /// What one host is doing, until the next change.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Activity {
+    /// Its position in the fleet's.
+    pub site: usize,
     pub power: Watts,
     pub awake: bool,
     pub runs_vms: bool,
@@ -48,6 +52,10 @@ pub(super) struct Meter {
     recent_joules: f64,
     joules: f64,
     floor_joules: f64,
+    /// Each site, its joules in this step, and the kg of CO2 and the cost of them all so far.
+    sites: Vec<(Site, f64)>,
+    co2_kg: f64,
+    cost: f64,
     awake_hosts: f64,
     hosts_with_vms: f64,
     overloaded_hosts: f64,
@@ -71,7 +79,13 @@ pub(super) struct Meter {
 impl Meter {
     pub fn new(fleet: &Fleet, warmup_ends: Time) -> Self {
         let capacity = fleet.hosts().iter().map(|spec| spec.resources()).sum();
-        Self { warmup_ends, floor: Floor::new(fleet), capacity, ..Self::default() }
+        Self {
+            warmup_ends,
+            floor: Floor::new(fleet),
+            capacity,
+            sites: fleet.sites.iter().map(|site| (site.clone(), 0.0)).collect(),
+            ..Self::default()
+        }
     }
 
     pub fn counts(&self, time: Time) -> bool {
@@ -86,6 +100,9 @@ impl Meter {
         self.recent_joules += activity.power.0 * Time(to.0 - from.0).as_secs();
         let seconds = self.seconds(from, to);
         self.joules += activity.power.0 * seconds;
+        if let Some((_, joules)) = self.sites.get_mut(activity.site) {
+            *joules += activity.power.0 * seconds;
+        }
         if activity.awake {
             self.awake_hosts += seconds;
             self.pue +=
@@ -119,6 +136,21 @@ impl Meter {
         self.floor_joules += self.floor.power(demand.cpu).0 * seconds;
     }
 
+    /// Charges the step that has just ended at each site's mean rates in it.
+    pub fn price_step(&mut self, now: Time, step: Duration) {
+        let from = Time(now.0 - step.as_millis() as u64);
+        for (site, joules) in &mut self.sites {
+            let kwh = std::mem::take(joules) / JOULES_PER_KWH;
+            let [co2, price] = [&site.co2, &site.price]
+                .map(|rate| rate.as_ref().map_or(0.0, |rate| rate.mean(from, step)));
+            (self.co2_kg, self.cost) = (self.co2_kg + kwh * co2, self.cost + kwh * price);
+        }
+    }
+
+    fn all_sites(&self, objective: Objective) -> bool {
+        !self.sites.is_empty() && self.sites.iter().all(|(site, _)| site.rate(objective).is_some())
+    }
+
     pub fn take_joules(&mut self) -> f64 {
         std::mem::take(&mut self.recent_joules)
     }
@@ -135,6 +167,8 @@ impl Meter {
             hosts,
             hours: seconds / 3600.0,
             energy_kwh,
+            co2_kg: self.all_sites(Objective::Carbon).then_some(self.co2_kg),
+            cost: self.all_sites(Objective::Cost).then_some(self.cost),
             floor_kwh: self.floor_joules / JOULES_PER_KWH,
             overload_pct: 100.0 * overload,
             unserved_pct: 100.0 * ratio(self.unserved_mhz, self.demand_mhz),

@@ -59,10 +59,7 @@ impl ManagerPolicy for Planner {
         let found = sketch.find(
             &sketch.item(&offer.guest),
             true,
-            sketch
-                .slots
-                .iter()
-                .filter(|slot| source.is_none_or(|source| source.id != slot.host.id)),
+            sketch.slots.iter().filter(|slot| slot.host.is_in_reach_of(source)),
         );
         // A host that the detector dislikes is better than no host.
         found
@@ -93,10 +90,11 @@ impl ManagerPolicy for Planner {
     }
 }
 
-/// Whether a VM on the slot `source` may move to `target`, as far as racks go.
+/// Whether a VM on the slot `source` may move to `target`, as far as sites and racks go.
 fn is_in_reach(sketch: &Sketch, item: &Item, source: usize, target: &Slot) -> bool {
     let is_bound = sketch.recipe.heeds_racks() && item.guest.class() == Class::Discrete;
-    !is_bound || sketch.slots[source].host.rack == target.host.rack
+    let source = sketch.slots[source].host;
+    source.zone == target.host.zone && (!is_bound || source.rack == target.host.rack)
 }
 
 fn relieve(sketch: &mut Sketch, selector: &mut Selector, stream: &mut Stream, plan: &mut Plan) {

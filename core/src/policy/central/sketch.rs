@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Bin, Gauge, History, Recipe, Volume};
 use crate::manager::{Cluster, Host, HostState};
-use crate::{Guest, Held, HostId, Load, Mhz, RackId, Resource, Role, VmId, Watts};
+use crate::{Guest, Held, HostId, Load, Mhz, RackId, Resource, Role, SiteId, VmId, Watts};
 
 /// A VM with its history.
 #[derive(Clone, Copy)]
@@ -110,8 +110,8 @@ pub(super) struct Sketch<'a> {
     pub recipe: &'a Recipe,
 }
 
-/// A model of host and, where a VM may be bound to one, its rack.
-type Kind = (u32, Option<RackId>);
+/// A model of host, its zone and, where a VM may be bound to one, its rack.
+type Kind = (u32, SiteId, Option<RackId>);
 
 impl<'a> Sketch<'a> {
     pub fn new(
@@ -144,7 +144,7 @@ impl<'a> Sketch<'a> {
     }
 
     fn kind(&self, host: &Host) -> Kind {
-        (host.kind, self.recipe.heeds_racks().then_some(host.rack))
+        (host.kind, host.zone, self.recipe.heeds_racks().then_some(host.rack))
     }
 
     pub fn item(&self, guest: &'a Guest) -> Item<'a> {

@@ -132,11 +132,12 @@ impl<'a> Appraiser<'a> {
         if a + b > 0.0 { (a - b).abs() / (a + b) } else { 0.0 }
     }
 
-    /// Watts for each MHz, when this host is well filled with work that has this many MiB a MHz.
+    /// Weighted watts for each MHz, when this host is well filled with work that has this many MiB a MHz.
     pub fn unit_cost(&self, memory_per_mhz: f64) -> f64 {
         let cpu = (self.capacity.resources.cpu.0 * WELL_FILLED)
             .min(self.capacity.memory_bound.0 / memory_per_mhz);
-        (self.spec.power_at(Mhz(cpu)) - self.spec.sleep_power).0.max(1e-9) / cpu
+        (self.spec.power_at(Mhz(cpu)) - self.spec.sleep_power).0.max(1e-9) * self.advice.weight
+            / cpu
     }
 
     /// For work that needs only CPU, and for the cluster's usual mix.

@@ -10,6 +10,7 @@ mod regret;
 mod replacement;
 mod steward;
 mod trials;
+mod usher;
 
 use std::sync::Arc;
 
@@ -29,6 +30,11 @@ pub(super) const DEFINITION: Definition = Definition {
             default: "4%",
             about: "The most that neighbours' cache scores may slow an HPC VM, while hosts can be woken",
         },
+        Parameter {
+            key: "objective",
+            default: "energy",
+            about: "What to minimise across sites: energy, cost or carbon",
+        },
     ],
     limited: true,
     admission: true,
@@ -36,7 +42,7 @@ pub(super) const DEFINITION: Definition = Definition {
         let in_range = |text: &str| parse_number(text).filter(|risk| (1e-4..=0.25).contains(risk));
         let risk = params.get("risk", "a share from 0.01% to 25%, such as 1% or 0.01", in_range)?;
         let slowdown = params.fraction("slowdown")?;
-        let steward = steward::Steward::new(risk, slowdown);
+        let steward = steward::Steward::new(risk, slowdown, params.choice("objective")?);
         let trials = trials::Trials { first_advice: steward.advice, slowdown };
         Ok(Policy { manager: Box::new(steward), agent: Some(Arc::new(trials)) })
     },

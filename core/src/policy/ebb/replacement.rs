@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::costs::Appraiser;
 use crate::manager::{Cluster, Host};
 use crate::message::Advice;
-use crate::{HostId, Time};
+use crate::{HostId, SiteId, Time};
 
 /// How long the woken hosts get to fill.
 pub(super) const ATTEMPT: Duration = Duration::from_secs(30 * 60);
@@ -25,33 +25,42 @@ pub(super) struct Replacement {
     failures: u32,
 }
 
+/// `advice` is for each site.
+fn is_wasteful(host: &Host, advice: &[Advice]) -> bool {
+    Appraiser::of(host, &advice[host.site.index()], 1.0).is_wasteful()
+}
+
 impl Replacement {
     fn since(&self, now: Time) -> Duration {
         self.began.map_or(Duration::MAX, |began| now.since(began))
     }
 
-    pub fn is_under_way(&self, cluster: &Cluster, advice: &Advice) -> bool {
+    pub fn is_under_way(&self, cluster: &Cluster, zone: SiteId, advice: &[Advice]) -> bool {
         self.since(cluster.now()) < ATTEMPT
-            && cluster.empty().any(|host| !Appraiser::of(host, advice, 1.0).is_wasteful())
+            && cluster.empty().any(|host| host.zone == zone && !is_wasteful(host, advice))
     }
 
     /// The hosts to wake, if an attempt is due.
-    pub fn attempt(&mut self, cluster: &Cluster, advice: &Advice) -> Vec<HostId> {
-        let is_wasteful = |host: &Host| Appraiser::of(host, advice, 1.0).is_wasteful();
+    pub fn attempt(&mut self, cluster: &Cluster, zone: SiteId, all: &[Advice]) -> Vec<HostId> {
+        let is_wasteful = |host: &Host| host.zone == zone && is_wasteful(host, all);
         if self.since(cluster.now()) < ATTEMPT * (1 << self.failures)
             || !cluster.awake().any(is_wasteful)
         {
             return Vec::new();
         }
-        let best = cluster
-            .sleeping()
-            .dedup_by(|one, next| one.kind == next.kind)
+        let asleep = cluster.sleeping().filter(|host| host.zone == zone);
+        let best = asleep
+            .dedup_by(|one, next| (one.kind, one.site) == (next.kind, next.site))
             .find(|host| !is_wasteful(host));
-        let Some(best) =
-            best.filter(|best| advice.room.cpu <= best.capacity.resources.cpu * ROOM_MAX_HOSTS)
-        else {
+        let Some((best, advice)) = best.map(|best| (best, &all[best.site.index()])) else {
             return Vec::new();
         };
+        // Room on a wasteful site is no reason to stay there.
+        if advice.room.cpu > best.capacity.resources.cpu * ROOM_MAX_HOSTS
+            && all.iter().all(|other| other.weight == advice.weight)
+        {
+            return Vec::new();
+        }
         let could_retire = |host: &&Host| {
             let can_move =
                 host.roster.rested(cluster.now()).count() == host.roster.entries().len().max(1);
@@ -70,7 +79,7 @@ impl Replacement {
         }
         cluster
             .sleeping()
-            .filter(|host| host.kind == best.kind)
+            .filter(|host| (host.kind, host.site) == (best.kind, best.site))
             .take(wasteful.div_ceil(2))
             .map(|host| host.id)
             .collect()

@@ -4,58 +4,72 @@
 use std::time::Duration;
 
 use itertools::Itertools;
-use ordered_float::OrderedFloat;
 
 use super::budget::{Budget, Service};
 use super::costs::Appraiser;
 use super::horizon::{Horizon, Totals};
-use super::neighbours::worst_slowdown;
-use super::racks;
 use super::regret::Regret;
 use super::replacement::{self, Replacement};
+use super::usher::Usher;
 use crate::manager::{Cluster, Host, HostState};
 use crate::message::{Advice, Offer};
 use crate::policy::{Invitations, ManagerPolicy, Plan};
 use crate::random::Stream;
-use crate::{HostId, Load, Mhz, Resource, Resources, Time, Vm};
+use crate::{HostId, Mhz, Objective, Resources, SiteId, Time, Vm};
 
 const INVITED: usize = 100;
 /// A drain looks this many times further ahead than a wake.
 const DRAIN_LEADS: f64 = 4.5;
 /// Room is counted up to this many deviations past the margin.
 const ROOM_SHORTFALL: f64 = 0.3;
-/// A relief must gain this share of a host's overhead to be worth a wake.
-const WAKE_PRICE: f64 = 0.05;
+/// Sites are weighed by their rates over this long, since a move should pay for hours.
+const WEIGHED_SPAN: Duration = Duration::from_secs(4 * 3600);
 /// A VM's deviation is taken to be a tenth of its size until the cluster has been measured.
 const FIRST_VOLATILITY: f64 = 0.01;
 /// Beside the boot, a wake must allow for a sample, the advice that follows it, and the moves.
 const LEAD_PERIODS: u32 = 5;
 
 pub(super) struct Steward {
+    /// What all sites share.
     pub advice: Advice,
+    by_site: Vec<Advice>,
+    objective: Objective,
     slowdown: f64,
     budget: Budget,
     horizon: Horizon,
     regret: Regret,
-    replacement: Replacement,
+    /// For each zone.
+    replacements: Vec<Replacement>,
     reviewed_at: Option<Time>,
-    /// One host of each kind in the fleet.
+    /// One host of each kind at each site.
     kinds: Vec<HostId>,
 }
 
 impl Steward {
-    pub fn new(risk: f64, slowdown: f64) -> Self {
+    pub fn new(risk: f64, slowdown: f64, objective: Objective) -> Self {
         let budget = Budget::new(risk);
         let advice = Advice {
             margin: budget.margin(),
             growth: 1.0,
             later_growth: 1.0,
             strain: 1.0,
+            weight: 1.0,
             volatility: FIRST_VOLATILITY,
             ..Advice::default()
         };
-        let (horizon, regret, replacement, kinds) = Default::default();
-        Self { advice, slowdown, budget, horizon, regret, replacement, reviewed_at: None, kinds }
+        let (by_site, horizon, regret, replacements, kinds) = Default::default();
+        Self {
+            advice,
+            by_site,
+            objective,
+            slowdown,
+            budget,
+            horizon,
+            regret,
+            replacements,
+            reviewed_at: None,
+            kinds,
+        }
     }
 
     /// Learns from the hosts' latest reports.
@@ -96,9 +110,10 @@ impl Steward {
     fn advise(&mut self, cluster: &Cluster, period: Duration) {
         let reachable =
             || cluster.hosts().iter().filter(|host| host.state != HostState::Unreachable);
+        let model = |host: &Host| (host.kind, host.site);
         self.kinds.clear();
-        for host in reachable().dedup_by(|one, next| one.kind == next.kind) {
-            if !self.kinds.iter().any(|&kind| cluster.host(kind).kind == host.kind) {
+        for host in reachable().dedup_by(|one, next| model(one) == model(next)) {
+            if !self.kinds.iter().any(|&kind| model(cluster.host(kind)) == model(host)) {
                 self.kinds.push(host.id);
             }
         }
@@ -113,16 +128,17 @@ impl Steward {
             common_variance: self.horizon.common_variance(),
             memory_per_mhz: cluster.load().allocated_memory.0.max(0.0)
                 / self.horizon.usual().0.max(1.0),
-            all_awake: !cluster.sleeping().any(Host::is_available),
+
             ..self.advice
         };
-        let (mut room, mut needed) = (Resources::default(), Mhz(0.0));
+        let (mut rooms, mut needed) = (vec![Resources::default(); cluster.sites().len()], Mhz(0.0));
         for host in
             cluster.awake().chain(cluster.booting()).filter(|host| host.roster.staying() > 0)
         {
             let (load, capacity) = (host.roster.load(), host.capacity.resources.cpu);
             let (mean, deviation) =
                 Appraiser::of(host, &advice, advice.later_growth).cpu_shares(load);
+            let room = &mut rooms[host.zone.index()];
             room.cpu += capacity * (1.0 - mean - (advice.margin - ROOM_SHORTFALL) * deviation);
             room.memory += host.capacity.memory_bound - load.allocated_memory;
             needed += host
@@ -132,36 +148,61 @@ impl Steward {
                 .map(|guest| Mhz(guest.cpu.next.into()))
                 .sum();
         }
-        advice.room = Resources::new(room.cpu.0.max(0.0), room.memory.0.max(0.0), 0.0);
+
         advice.strain = (needed * advice.growth
             / reachable().map(|host| host.capacity.resources.cpu).sum::<Mhz>().max(Mhz(1.0)))
         .max(1.0);
-        let costs = kinds().map(|host| Appraiser::of(host, &advice, 1.0).unit_costs());
-        advice.unit_costs =
-            costs.reduce(|a, b| [a[0].min(b[0]), a[1].min(b[1])]).unwrap_or_default();
-        advice.replacing = self.replacement.is_under_way(cluster, &advice);
         self.advice = advice;
+        self.localise(cluster, &rooms);
     }
 
-    /// The sleeping host that would do this VM's kind of work for the least.
-    fn cheapest_asleep<'a>(&self, cluster: &'a Cluster, offer: &Offer) -> Option<&'a Host> {
-        let (vm, load) = (&offer.guest.vm, Load::of(&offer.guest));
-        let cost = |host: &&Host| {
-            if vm.job().is_some() {
-                return OrderedFloat(racks::watts_a_seat(host, vm));
-            }
-            OrderedFloat(
-                Appraiser::of(host, &self.advice, 1.0)
-                    .unit_cost(load.allocated_memory.0 / load.cpu.mean.max(1.0)),
-            )
-        };
-        let fitting = || cluster.sleeping().filter(|host| host.fit(vm).is_ok());
-        let mut kinds =
-            self.kinds.iter().map(|&kind| cluster.host(kind)).sorted_by_cached_key(cost);
-        kinds
-            .find_map(|kind| fitting().find(|host| host.kind == kind.kind))
-            .or_else(|| fitting().next())
+    /// Adds to the advice what differs between sites. `rooms` is for each zone.
+    fn localise(&mut self, cluster: &Cluster, rooms: &[Resources]) {
+        self.by_site = weighted(&self.advice, cluster, self.objective);
+        self.replacements.resize_with(self.by_site.len(), Replacement::default);
+        for site in cluster.sites() {
+            let (zone, kinds) =
+                (cluster.zone(site), self.kinds.iter().map(|&kind| cluster.host(kind)));
+            let costs = kinds.filter(|host| host.zone == zone).map(|host| {
+                Appraiser::of(host, &self.by_site[host.site.index()], 1.0).unit_costs()
+            });
+            let unit_costs =
+                costs.reduce(|a, b| [a[0].min(b[0]), a[1].min(b[1])]).unwrap_or_default();
+            let (advice, room) = (&mut self.by_site[site.index()], rooms[zone.index()]);
+            (advice.unit_costs, advice.room) =
+                (unit_costs, Resources::new(room.cpu.0.max(0.0), room.memory.0.max(0.0), 0.0));
+            advice.all_awake =
+                !cluster.sleeping().any(|host| host.zone == zone && host.is_available());
+        }
+        for site in cluster.sites() {
+            let zone = cluster.zone(site);
+            self.by_site[site.index()].replacing =
+                self.replacements[zone.index()].is_under_way(cluster, zone, &self.by_site);
+        }
     }
+
+    fn usher<'a>(&'a self, cluster: &'a Cluster) -> Usher<'a> {
+        // Sites that have joined since the last review have no advice yet.
+        let advice = match self.by_site.len() == cluster.sites().len() {
+            true => self.by_site.as_slice().into(),
+            false => weighted(&self.advice, cluster, self.objective).into(),
+        };
+        Usher {
+            cluster,
+            advice,
+            kinds: &self.kinds,
+            slowdown: self.slowdown,
+            heeds_sites: self.objective != Objective::Energy,
+        }
+    }
+}
+
+fn weighted(advice: &Advice, cluster: &Cluster, objective: Objective) -> Vec<Advice> {
+    cluster
+        .weights(objective, WEIGHED_SPAN)
+        .into_iter()
+        .map(|weight| Advice { weight, ..*advice })
+        .collect()
 }
 
 impl ManagerPolicy for Steward {
@@ -174,44 +215,17 @@ impl ManagerPolicy for Steward {
         self.advise(cluster, period);
         let wake = match self.advice.strain > 1.0 {
             true => cluster.sleeping().map(|host| host.id).collect(),
-            false => self.replacement.attempt(cluster, &self.advice),
+            false => cluster
+                .sites()
+                .zip(&mut self.replacements)
+                .flat_map(|(zone, replacement)| replacement.attempt(cluster, zone, &self.by_site))
+                .collect(),
         };
-        Plan { wake, advice: Some(self.advice), ..Plan::default() }
+        Plan { wake, advice: self.by_site.clone(), ..Plan::default() }
     }
 
     fn place(&mut self, cluster: &Cluster, offer: &Offer, source: Option<&Host>) -> Option<HostId> {
-        let vm = &offer.guest.vm;
-        if vm.job().is_some() && source.is_none() {
-            return self.place_gang(cluster, offer, 1)?.pop();
-        }
-        let is_worth_it = |host: &&Host| {
-            let (appraiser, load) =
-                (Appraiser::of(host, &self.advice, self.advice.growth), *host.roster.load());
-            let (before, after) =
-                (appraiser.appraise(&load), appraiser.appraise(&(load + Load::of(&offer.guest))));
-            let opening =
-                appraiser.overhead * if host.roster.is_empty() { WAKE_PRICE } else { 0.0 };
-            let is_safe = host.roster.is_empty() || after.shortfall <= 0.0;
-            host.fit(vm).is_ok()
-                && worst_slowdown(&host.roster, vm, 1) <= self.slowdown
-                && is_safe
-                && offer
-                    .budget
-                    .is_none_or(|budget| after.cost() - before.cost() + opening <= budget)
-        };
-        let unused = cluster.booting().chain(cluster.empty()).find(is_worth_it);
-        // A new VM, or one that an operator wants moved, is better off on a full host than on none.
-        let least_full = || {
-            let on = cluster
-                .awake()
-                .chain(cluster.booting())
-                .filter(|host| offer.budget.is_none() && host.fit(vm).is_ok());
-            on.min_by_key(|host| OrderedFloat(host.utilisation_with(&offer.guest)[Resource::Cpu]))
-        };
-        unused
-            .or_else(|| self.cheapest_asleep(cluster, offer).filter(is_worth_it))
-            .or_else(least_full)
-            .map(|host| host.id)
+        self.usher(cluster).place(offer, source)
     }
 
     fn place_gang(
@@ -220,21 +234,17 @@ impl ManagerPolicy for Steward {
         offer: &Offer,
         count: usize,
     ) -> Option<Vec<HostId>> {
-        let vm = &offer.guest.vm;
-        let considerate = |host: &Host| {
-            let most = host.free_seats(vm).min(count as u32);
-            (1..=most)
-                .rev()
-                .find(|&count| worst_slowdown(&host.roster, vm, count) <= self.slowdown)
-                .unwrap_or(0)
-        };
-        let cheapest = self.cheapest_asleep(cluster, offer).map(|host| host.kind);
-        let hosts = racks::seat(cluster, vm, count, cheapest, considerate);
-        Some(if hosts.len() == count {
-            hosts
-        } else {
-            racks::seat(cluster, vm, count, cheapest, |host| host.free_seats(vm))
-        })
+        Some(self.usher(cluster).seat(offer, count))
+    }
+
+    fn objectives(&self) -> Vec<Objective> {
+        vec![self.objective]
+    }
+
+    fn site_for(&self, cluster: &Cluster, offer: &Offer) -> Option<SiteId> {
+        (self.objective != Objective::Energy)
+            .then(|| self.usher(cluster).best_site(offer, 1))
+            .flatten()
     }
 
     fn keeps_in_rack(&self, vm: &Vm) -> bool {

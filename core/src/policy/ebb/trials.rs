@@ -79,7 +79,10 @@ impl Trials {
             OrderedFloat((after.risk - appraiser.overhead * (SHED_RENT * after.fill)).0)
         })?;
         let budget = Some(now.cost() - after.cost() - appraiser.overhead * MOVE_PRICE);
-        Some(Request { budget, ..Request::new(Purpose::Relief, vec![guest.id()]) })
+        Some(Request {
+            budget: budget.map(|budget| budget * appraiser.advice.weight),
+            ..Request::new(Purpose::Relief, vec![guest.id()])
+        })
     }
 
     /// What emptying this host would save after the moves and a likely wake, if that is worth trying.
@@ -118,7 +121,9 @@ impl Trials {
         });
         let work =
             load.cpu.mean.max(load.allocated_memory.0 / appraiser.advice.memory_per_mhz.max(1e-9));
-        let gain = appraiser.appraise(load).power - Watts(appraiser.advice.unit_costs[1] * work);
+        let weight = appraiser.advice.weight;
+        let gain =
+            appraiser.appraise(load).power - Watts(appraiser.advice.unit_costs[1] * work / weight);
         let priority = gain
             + appraiser.overhead
                 * (PRIORITY_PER_WASTE * appraiser.waste()
@@ -130,7 +135,11 @@ impl Trials {
         };
         let request =
             Request::new(Purpose::Consolidation, guests.into_iter().map(Guest::id).collect());
-        Some(Request { budget: Some(budget), priority: Some(priority.0), ..request })
+        Some(Request {
+            budget: Some(budget * weight),
+            priority: Some(priority.0 * weight),
+            ..request
+        })
     }
 }
 
@@ -160,17 +169,19 @@ impl AgentPolicy for Trials {
             return None;
         }
         let before = appraiser.appraise(load);
-        let cost = after.cost() - before.cost();
+        let weight = appraiser.advice.weight;
+        let cost = (after.cost() - before.cost()) * weight;
         // Jobs are steady, and mostly held back by their cache scores, so the fullest fit is the best.
         if offer.guest.vm.job().is_some() {
-            let score = host.roster.cache_fill(offer.guest.mix()) + JOB_FILL_WEIGHT * after.fill;
+            let score =
+                host.roster.cache_fill(offer.guest.mix()) + JOB_FILL_WEIGHT * after.fill - weight;
             return Some(Chance { probability: safety, bid: Bid { score, cost } });
         }
         // Room is dearer on a host that is little used or unlike the VM, so VMs gather with their likes.
         let emptiness = 1.0 - before.fill.midpoint(after.fill);
         let rent =
             RENT + RENT_IF_EMPTY * emptiness + RENT_IF_UNLIKE * appraiser.mismatch(load, &added);
-        let score = -(cost + appraiser.overhead * (rent * (after.fill - before.fill))).0;
+        let score = -(cost + appraiser.overhead * (weight * rent * (after.fill - before.fill))).0;
         let appetite = ramp(after.fill, ACCEPT_FILLS);
         Some(Chance { probability: safety * appetite, bid: Bid { score, cost } })
     }
