@@ -42,7 +42,7 @@ pub fn report(result: anyhow::Result<()>) -> ExitCode {
             .is_some_and(|error| !matches!(error, ExperimentError::Case(CaseError::Violation(_))))
         || matches!(
             error.downcast_ref(),
-            Some(ServerError::NotLoopback(_) | ServerError::Policy(_))
+            Some(ServerError::NotLoopback(_) | ServerError::Policy(_) | ServerError::Input(_))
         );
     ExitCode::from(if bad_input { 2 } else { 1 })
 }

@@ -11,8 +11,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use commands::connection::Connection;
 use commands::{
-    agent, certs, classify, client, compare, demo, doctor, experiment, manager, opennebula, orders,
-    place, policies, sim, tenants, wake_all,
+    agent, certs, chaos, classify, client, compare, demo, doctor, experiment, manager, opennebula,
+    orders, place, policies, sim, store, tenants, wake_all,
 };
 use ebb_core::policy::Registry;
 
@@ -35,6 +35,8 @@ enum Command {
     Experiment(experiment::Args),
     /// Sort a job log into HPC classes, and show the clusters and cache scores
     Classify(classify::Args),
+    /// Run the manager and agents under seeded faults, and check every invariant
+    Chaos(chaos::Args),
     /// List the policies and their settings
     Policies(policies::Args),
     /// Run the manager
@@ -66,6 +68,8 @@ enum Command {
     Doctor(doctor::Patient),
     /// Act as OpenNebula's scheduler driver
     Opennebula(opennebula::Args),
+    /// Copy a manager's store: a backup, or a move between SQLite and etcd
+    Store(store::Args),
     /// Set up mutual TLS, and add, remove or renew certificates
     Certs(certs::Args),
 }
@@ -78,6 +82,8 @@ pub fn main(registry: Registry) -> ExitCode {
         Command::Compare(args) => compare::run(&args, &registry),
         Command::Experiment(args) => experiment::run(&args),
         Command::Classify(args) => classify::run(&args),
+        Command::Chaos(args) => chaos::run(&args, &registry),
+        Command::Store(args) => store::run(&args),
         Command::Policies(args) => policies::run(&args, &registry),
         Command::Manager(args) => manager::run(&args, &registry),
         Command::Agent(args) => agent::run(&args, registry),

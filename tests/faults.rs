@@ -5,10 +5,10 @@ mod common;
 use std::time::Duration;
 
 use common::*;
-use ebb_core::manager::{HostState, VmState};
+use ebb_core::manager::VmState;
 use ebb_core::policy::Registry;
-use ebb_core::{HostId, Role, Time};
-use ebb_sim::world::Power;
+use ebb_core::{HostId, Time};
+
 use ebb_sim::{Cluster, Link, Settings, Violation};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -42,42 +42,6 @@ fn inject(cluster: &mut Cluster, fault: Fault) -> Result<(), Violation> {
     }
 }
 
-/// Once nothing is moving, the manager, each agent and the world must tell one story.
-fn assert_agreement(cluster: &Cluster) {
-    assert_eq!(cluster.manager().vms().len(), VMS);
-    for (vm, state) in cluster.manager().vms() {
-        assert_eq!(
-            Some(state),
-            cluster.world().host_of(vm.id).map(VmState::Running),
-            "{}",
-            vm.name
-        );
-    }
-    for host in cluster.manager().cluster().hosts() {
-        let expected = if cluster.world().power(host.id) == Power::Asleep {
-            HostState::Asleep
-        } else {
-            HostState::Awake
-        };
-        assert_eq!(host.state, expected, "{}", host.spec.name);
-        for roster in
-            cluster.agent(host.id).map(|agent| agent.roster()).into_iter().chain([&host.roster])
-        {
-            assert_eq!(
-                roster.entries().len(),
-                cluster.world().residents(host.id).len(),
-                "{}",
-                host.spec.name
-            );
-            assert!(
-                roster.entries().iter().all(|entry| entry.role == Role::Resident),
-                "{}",
-                host.spec.name
-            );
-        }
-    }
-}
-
 proptest! {
     #![proptest_config(Config { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
@@ -102,8 +66,7 @@ proptest! {
             while cluster.manager().migrations_in_flight() > 0 && cluster.now() < hours(8.0) {
                 cluster.run_until(cluster.now() + Duration::from_secs(7))?;
             }
-            assert_agreement(&cluster);
-            Ok::<_, Violation>(())
+            cluster.check_agreement()
         })?;
     }
 }

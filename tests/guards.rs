@@ -351,7 +351,7 @@ fn after_a_restart_the_store_tells_a_sleeping_host_from_a_dead_one() {
         cluster.set_link(HostId(0), Link::Down).unwrap();
         until(cluster, 1.0);
         let told: Vec<bool> =
-            cluster.manager().stored().hosts.iter().map(|host| host.told_to_sleep).collect();
+            cluster.manager().stored().hosts.values().map(|host| host.told_to_sleep).collect();
         assert_eq!(told, [false, false, true]);
     });
 }

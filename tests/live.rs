@@ -172,7 +172,7 @@ fn a_lost_hosts_vm_is_never_started_elsewhere() {
 async fn the_manager_serves_health_and_reflection() {
     let mut live = Live::new();
     let _manager = live.manager();
-    let channel = ebb_agent::endpoint(&live.address, None).unwrap().connect().await.unwrap();
+    let channel = ebb_agent::endpoints(&live.address, None).unwrap()[0].connect().await.unwrap();
     let health = HealthClient::new(channel.clone())
         .check(HealthCheckRequest { service: "ebb.v1.Cluster".into() })
         .await;

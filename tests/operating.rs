@@ -271,7 +271,10 @@ async fn the_stream_opens_with_a_version_handshake() {
     let site = Site::new("");
     let credentials = Credentials::load(&site.scratch.path("certs/agent-h-1")).unwrap();
     let mut client = AgentLinkClient::new(
-        ebb_agent::endpoint(&site.address, Some(&credentials)).unwrap().connect().await.unwrap(),
+        ebb_agent::endpoints(&site.address, Some(&credentials)).unwrap()[0]
+            .connect()
+            .await
+            .unwrap(),
     );
     let join = v1::AgentBatch {
         join: Some(fleet(1, "").hosts()[0].encode()),

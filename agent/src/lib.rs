@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use ebb_core::agent::{Command, HostEvent};
 use ebb_core::{HostSpec, Vm};
-pub use link::{endpoint, retry, root_cause};
+pub use link::{endpoints, retry, root_cause};
 pub use shell::{AgentError, Config, run};
 
 /// A host's VMs and its power switch.

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use ebb_core::message::{Terms, ToAgent, ToManager};
-use ebb_core::{CacheLimits, Epoch, HostSpec};
+use ebb_core::{CacheLimits, Epoch, HostSpec, Sequence};
 use ebb_pki::Credentials;
 use ebb_proto::v1::agent_link_client::AgentLinkClient;
 use ebb_proto::v1::{self, AgentBatch, ManagerBatch};
 use ebb_proto::{KEEP_ALIVE, PROTOCOL_VERSIONS, Wire, batches};
+use futures_util::FutureExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
 use tonic::transport::{self, Channel, Endpoint};
@@ -19,10 +21,17 @@ const QUEUE_MAX: usize = 4096;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const BACKOFF_MIN: Duration = Duration::from_millis(50);
 /// With jitter, up to twice this.
-const BACKOFF_MAX: Duration = Duration::from_secs(2);
+const BACKOFF_MAX: Duration = Duration::from_millis(500);
 
-/// A manager at `HOST:PORT`, over mutual TLS if there are credentials.
-pub fn endpoint(
+/// The managers at `HOST:PORT[,HOST:PORT...]`, over mutual TLS if there are credentials.
+pub fn endpoints(
+    addresses: &str,
+    credentials: Option<&Credentials>,
+) -> Result<Vec<Endpoint>, transport::Error> {
+    addresses.split(',').map(|address| endpoint(address.trim(), credentials)).collect()
+}
+
+fn endpoint(
     address: &str,
     credentials: Option<&Credentials>,
 ) -> Result<Endpoint, transport::Error> {
@@ -48,8 +57,36 @@ pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
         .map_or_else(|| deepest.to_string(), |status| status.message().into())
 }
 
-/// Calls the manager until it answers, on a new connection each time, with growing pauses.
-pub async fn retry<T, F>(manager: &Endpoint, call: impl Fn(Channel) -> F) -> T
+/// Calls all the managers at once until one answers, as only the leader does. Gives its position too.
+pub async fn retry<T, F>(managers: &[Endpoint], call: impl Fn(Channel) -> F) -> (usize, T)
+where
+    F: Future<Output = Result<T, Status>>,
+{
+    retry_except(managers, None, call).await
+}
+
+async fn retry_except<T, F>(
+    managers: &[Endpoint],
+    joined: Option<usize>,
+    call: impl Fn(Channel) -> F,
+) -> (usize, T)
+where
+    F: Future<Output = Result<T, Status>>,
+{
+    let others = managers.iter().enumerate().filter(|&(index, _)| Some(index) != joined);
+    let mut calls: FuturesUnordered<_> = others
+        .map(|(index, manager)| {
+            retry_one(manager, joined.is_some(), &call).map(move |answer| (index, answer))
+        })
+        .collect();
+    match calls.next().await {
+        Some(answer) => answer,
+        None => std::future::pending().await,
+    }
+}
+
+/// On a new connection each time, with growing pauses.
+async fn retry_one<T, F>(manager: &Endpoint, is_standby: bool, call: impl Fn(Channel) -> F) -> T
 where
     F: Future<Output = Result<T, Status>>,
 {
@@ -59,7 +96,7 @@ where
     loop {
         match call(manager.connect_lazy()).await {
             Ok(answer) => return answer,
-            Err(status) if root_cause(&status) == last_error => {}
+            Err(status) if is_standby || root_cause(&status) == last_error => {}
             Err(status) => {
                 last_error = root_cause(&status);
                 tracing::warn!(manager = %manager.uri(), "cannot join the manager, and will keep trying: {last_error}");
@@ -76,15 +113,23 @@ pub(crate) struct Link {
     pub policy: String,
     outbound: mpsc::Sender<v1::ToManager>,
     inbound: Streaming<ManagerBatch>,
+    received: Sequence,
 }
 
 impl Link {
-    /// Pauses first if it follows a broken link, so that a manager that hangs up is not hammered.
-    pub async fn dial(manager: &Endpoint, host: &HostSpec, period: Duration, again: bool) -> Self {
+    /// While `joined` to one manager it watches the others, since a leader can die without a word.
+    /// It pauses first if it follows a link, so that a manager that hangs up is not hammered.
+    pub async fn dial(
+        managers: &[Endpoint],
+        joined: Option<usize>,
+        host: &HostSpec,
+        period: Duration,
+        again: bool,
+    ) -> (usize, Self) {
         if again {
             tokio::time::sleep(BACKOFF_MIN * 4).await;
         }
-        retry(manager, |channel| Self::open(channel, host, period)).await
+        retry_except(managers, joined, |channel| Self::open(channel, host, period)).await
     }
 
     async fn open(channel: Channel, host: &HostSpec, period: Duration) -> Result<Self, Status> {
@@ -94,9 +139,14 @@ impl Link {
             messages: Vec::new(),
             protocol_version: *PROTOCOL_VERSIONS.end(),
             sample_period_ms: period.as_millis() as u64,
+            number: 0,
         });
-        let stream = join
-            .chain(batches(queue).map(|messages| AgentBatch { messages, ..AgentBatch::default() }));
+        let mut sent = Sequence::default();
+        let stream = join.chain(batches(queue).map(move |messages| AgentBatch {
+            messages,
+            number: sent.number(),
+            ..AgentBatch::default()
+        }));
         let handshake = async {
             let mut inbound = AgentLinkClient::new(channel).attach(stream).await?.into_inner();
             Ok::<_, Status>((inbound.message().await?, inbound))
@@ -123,7 +173,14 @@ impl Link {
                 .admission
                 .map(|v1::CacheLimits { alpha, beta }| CacheLimits { alpha, beta }),
         };
-        Ok(Self { epoch: Epoch(epoch), terms, policy: welcome.policy, outbound, inbound })
+        Ok(Self {
+            epoch: Epoch(epoch),
+            terms,
+            policy: welcome.policy,
+            outbound,
+            inbound,
+            received: Sequence::default(),
+        })
     }
 
     /// An error means that the link is finished.
@@ -140,6 +197,8 @@ impl Link {
             .message()
             .await?
             .ok_or_else(|| Status::unavailable("the manager closed the stream"))?;
-        Ok((Epoch(batch.epoch), Wire::decode(batch.messages)?))
+        let is_new =
+            self.received.accept(batch.number).map_err(|gap| Status::data_loss(gap.to_string()))?;
+        Ok((Epoch(batch.epoch), if is_new { Wire::decode(batch.messages)? } else { Vec::new() }))
     }
 }

@@ -8,7 +8,8 @@ use crate::link::Link;
 
 #[derive(Clone)]
 pub struct Config {
-    pub manager: Endpoint,
+    /// Of which one leads at a time.
+    pub managers: Vec<Endpoint>,
     pub clock: Clock,
     /// Must know the policy that the manager names.
     pub registry: Registry,
@@ -26,23 +27,24 @@ pub enum AgentError {
 pub async fn run(config: &Config, hypervisor: &mut impl Hypervisor) -> Result<(), AgentError> {
     let (spec, period, clock) = (hypervisor.spec(), hypervisor.sample_period(), &config.clock);
     let mut agent = Agent::new(clock.now(), spec.clone(), period, hypervisor.running());
-    let mut dialling = Box::pin(Link::dial(&config.manager, &spec, period, false));
-    let mut link: Option<Link> = None;
+    let dial = |joined, again| Link::dial(&config.managers, joined, &spec, period, again);
+    let (mut dialling, mut link, mut joined) = (Box::pin(dial(None, false)), None::<Link>, None);
     let mut effects = Vec::new();
     loop {
-        let (mut broken, unlinked) = (None, link.is_none());
+        let mut broken = None;
         tokio::select! {
             biased;
             event = hypervisor.next_event() => agent.handle_host_event(clock.now(), event, &mut effects),
             () = clock.sleep_until(agent.next_deadline()) => agent.handle_timeout(clock.now(), &mut effects),
-            opened = &mut dialling, if unlinked => {
+            (index, opened) = &mut dialling => {
                 let policy = config.registry.choose(&opened.policy)?.build().agent;
                 if agent.connect(clock.now(), opened.epoch, opened.terms, policy, &mut effects) {
                     tracing::info!(host = %spec.name, policy = %opened.policy, "joined the manager");
-                    link = Some(opened);
+                    (link, joined) = (Some(opened), Some(index));
                 } else {
-                    broken = Some(tonic::Status::aborted("a later manager has been seen"));
+                    tracing::warn!(host = %spec.name, "refused a manager, since a later one has been seen");
                 }
+                dialling.set(dial(joined, true));
             }
             Some(received) = async { Some(link.as_mut()?.receive().await) } => match received {
                 Ok((epoch, messages)) => {
@@ -68,8 +70,8 @@ pub async fn run(config: &Config, hypervisor: &mut impl Hypervisor) -> Result<()
         if let Some(status) = broken {
             tracing::warn!(host = %spec.name, "lost the manager: {}", status.message());
             agent.disconnect();
-            link = None;
-            dialling.set(Link::dial(&config.manager, &spec, period, true));
+            (link, joined) = (None, None);
+            dialling.set(dial(None, true));
         }
     }
 }

@@ -118,7 +118,7 @@ impl SimulatedHost {
                 return error;
             }
             let spec = &spec;
-            retry(&config.manager, |channel| async move {
+            retry(&config.managers, |channel| async move {
                 AgentLinkClient::new(channel).await_power_on(spec.encode()).await
             })
             .await;

@@ -101,18 +101,19 @@ async fn replay(
         access: ebb_manager::Access::Anyone,
         explain: false,
         site,
-    })?;
+    })
+    .await?;
     let address = server.address();
     let mut tasks: JoinSet<Result<(), DemoError>> = JoinSet::new();
     tasks.spawn(async { Ok(server.serve(CancellationToken::new()).await?) });
 
     let config = ebb_agent::Config {
-        manager: ebb_agent::endpoint(&address.to_string(), None)?,
+        managers: ebb_agent::endpoints(&address.to_string(), None)?,
         clock,
         registry: registry.clone(),
     };
     let mut owner = Owner {
-        client: ClusterClient::new(config.manager.connect().await?),
+        client: ClusterClient::new(config.managers[0].connect().await?),
         replay: Replay::new(Arc::new(trace.clone())),
     };
     let (sender, events) = mpsc::channel();

@@ -14,7 +14,7 @@ use tonic::Status;
 
 use crate::explain::Trials;
 use crate::power::Switch;
-use crate::store::{Change, Store};
+use crate::store::Store;
 use crate::{Site, StoreError, journal, switchboard};
 
 /// Past this, handlers wait, and HTTP/2 flow control slows their senders.
@@ -84,7 +84,7 @@ pub(crate) struct Driver {
     pub trials: Trials,
     /// Calls to `Place` that wait for a verdict.
     watchers: FxHashMap<VmId, Vec<oneshot::Sender<()>>>,
-    changes: Vec<Change>,
+
     deferred: Vec<Deferred>,
     handle: Handle,
     inbox: mpsc::Receiver<Job>,
@@ -99,8 +99,7 @@ impl Driver {
         store: Store,
     ) -> (Self, Handle) {
         let (sender, inbox) = mpsc::channel(INBOX_MAX);
-        let (connections, buttons, metered, trials, watchers, changes, deferred) =
-            Default::default();
+        let (connections, buttons, metered, trials, watchers, deferred) = Default::default();
         let (site, handle) = (Arc::new(site), Handle(sender));
         let driver = Self {
             manager,
@@ -114,7 +113,6 @@ impl Driver {
             metered,
             trials,
             watchers,
-            changes,
             deferred,
             handle: handle.clone(),
             inbox,
@@ -139,9 +137,10 @@ impl Driver {
         let mut jobs = Vec::new();
         loop {
             tokio::select! {
-                biased;
-                _ = self.inbox.recv_many(&mut jobs, INBOX_MAX) => {}
-                () = self.clock.sleep_until(Some(self.manager.next_deadline())) => {}
+                            biased;
+                            _ = self.inbox.recv_many(&mut jobs, INBOX_MAX) => {}
+                            () = self.clock.sleep_until(Some(self.manager.next_deadline())) => {}
+            () = self.store.deposed() => return StoreError::Deposed,
             }
             // Replies that have arrived are heard before a deadline that has passed.
             let now = self.clock.now();
@@ -151,7 +150,7 @@ impl Driver {
                 self.collect_effects(now);
             }
             self.manager.handle_timeout(now);
-            if let Err(error) = self.commit(now) {
+            if let Err(error) = self.commit(now).await {
                 return error;
             }
         }
@@ -173,12 +172,10 @@ impl Driver {
     }
 
     /// One write to the store serves everything that a batch of jobs led to.
-    fn commit(&mut self, now: Time) -> Result<(), StoreError> {
+    async fn commit(&mut self, now: Time) -> Result<(), StoreError> {
         loop {
             self.collect_effects(now);
-            if !self.changes.is_empty() {
-                self.store.apply(self.changes.drain(..))?;
-            }
+            self.store.flush().await?;
             if self.deferred.is_empty() {
                 return Ok(());
             }
@@ -217,13 +214,13 @@ impl Driver {
     }
 
     fn record(&mut self, now: Time, record: &Record) {
-        journal::note(&self.manager, now, record, &mut self.changes);
+        journal::note(&self.manager, now, record, &mut self.store);
         match record {
             Record::Sleeping(host) => self.confirm_off(*host),
             Record::Stopped { vm } => self.trials.forget(vm.id),
             _ => {}
         }
-        let watched = journal::subjects(record).0.filter(|vm| self.watchers.contains_key(&vm.id));
+        let watched = record.subjects().0.filter(|vm| self.watchers.contains_key(&vm.id));
         self.deferred.extend(watched.map(|vm| Deferred::Verdict(vm.id)));
     }
 
@@ -309,7 +306,7 @@ mod tests {
             clock,
             "ecocloud".into(),
             Site::default(),
-            Store::in_memory().unwrap(),
+            assert_ready_ok!(task::spawn(Store::open(None)).poll()).0,
         );
         (driver, handle, hands)
     }
@@ -347,7 +344,7 @@ mod tests {
             real: None,
         };
         driver.manager.place(Time::ZERO, Arc::new(vm), None).unwrap();
-        driver.commit(Time::ZERO).unwrap();
+        assert_ready_ok!(task::spawn(driver.commit(Time::ZERO)).poll());
     }
 
     #[test]

@@ -15,7 +15,7 @@ use crate::settings::when;
 use crate::{journal, views};
 
 const TRIALS_KEPT: usize = 8;
-const HISTORY_LINES: u32 = 12;
+const HISTORY_LINES: usize = 12;
 
 #[derive(Clone, Copy)]
 struct Seen {
@@ -211,8 +211,10 @@ pub(crate) fn explain(driver: &Driver, name: &str) -> Result<v1::Explanation, St
         .concat();
     let history = driver
         .store
-        .history(manager.vm(vm).map_or(name, |(vm, _)| &vm.name), HISTORY_LINES)
-        .map_err(|error| Status::internal(error.to_string()))?;
+        .decisions()
+        .filter(|decision| decision.subjects.contains(&vm.0))
+        .take(HISTORY_LINES)
+        .collect_vec();
     if now.is_empty() && history.is_empty() {
         return Err(views::not_found("VM or host", name));
     }
@@ -228,7 +230,10 @@ pub(crate) fn explain(driver: &Driver, name: &str) -> Result<v1::Explanation, St
         trials: trials.map(|seen| trial_line(driver, seen)).collect(),
         history: history
             .into_iter()
-            .map(|(time, text)| format!("{}: {text}", when(&driver.clock, time)))
+            .rev()
+            .map(|decision| {
+                format!("{}: {}", when(&driver.clock, Time(decision.time_ms)), decision.text)
+            })
             .collect(),
     })
 }

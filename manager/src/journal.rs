@@ -1,13 +1,11 @@
 //! Turns the manager's records into log lines, and into changes to the store.
 
-use std::sync::Arc;
-
 use ebb_core::manager::{Action, Manager, Recommendation, Record};
-use ebb_core::{HostId, Time, Vm};
+use ebb_core::{HostId, Time, VmId};
 use itertools::Itertools;
 use tracing::Level;
 
-use crate::store::{Change, Decision};
+use crate::store::{Decision, Store};
 use crate::views;
 
 pub(crate) fn describe(manager: &Manager, recommendation: &Recommendation) -> String {
@@ -23,43 +21,22 @@ pub(crate) fn describe(manager: &Manager, recommendation: &Recommendation) -> St
     }
 }
 
-/// The VM that a record is about, if any, and its hosts.
-pub(crate) fn subjects(record: &Record) -> (Option<&Arc<Vm>>, [Option<HostId>; 2]) {
-    use Record::*;
-    match record {
-        Migrating { vm, from, to, .. } => (Some(vm), [Some(*from), Some(*to)]),
-        Reserved { vm, host }
-        | Starting { vm, host }
-        | Running { vm, host }
-        | Found { vm, host }
-        | Duplicate { vm, host }
-        | Trouble { vm, host, .. }
-        | Migrated { vm, to: host }
-        | MigrationFailed { vm, to: host } => (Some(vm), [Some(*host), None]),
-        Recalled { vm, .. } | Waiting { vm, .. } | Stopping { vm } | Stopped { vm } => {
-            (Some(vm), [None; 2])
-        }
-        Joined(host) | Lost(host) | Stale(host) | Marked(host) | Sleeping(host) | Asleep(host)
-        | Waking(host) | WakeFailed(host) => (None, [Some(*host), None]),
-        Recommended(recommendation) => (None, [Some(recommendation.host), None]),
-        Ticket(_) | Books | Paused(_) | Pinned { .. } | BeyondFleet(_) => (None, [None; 2]),
-    }
-}
-
 fn sentence(manager: &Manager, record: &Record) -> Option<(Level, String)> {
     let name = |host: &HostId| &manager.cluster().host(*host).spec.name;
     let info = |text| (Level::INFO, text);
     Some(match record {
         Record::Starting { vm, host } => info(format!("{} is to start on {}", vm.name, name(host))),
-        Record::Reserved { vm, host } => {
-            info(format!("{} has a place on {}, until its whole job is ready", vm.name, name(host)))
-        }
+        Record::Reserved { vm, host } => info(format!(
+            "{} has a place on {}, and waits for hosts to be ready",
+            vm.name,
+            name(host)
+        )),
         Record::Recalled { vm, paused } => info(format!(
             "{} is {}, and queues again with its job",
             vm.name,
             if *paused { "paused for the budget" } else { "taken back" }
         )),
-        Record::Ticket(_) | Record::Books => return None,
+        Record::Accepted { .. } | Record::Ticket(_) | Record::Books => return None,
         Record::Running { vm, host } => info(format!("{} has started on {}", vm.name, name(host))),
         Record::Found { vm, host } => info(format!("{} was found on {}", vm.name, name(host))),
         Record::Waiting { vm, reason } => info(format!("{} is waiting: {reason}", vm.name)),
@@ -115,33 +92,22 @@ fn sentence(manager: &Manager, record: &Record) -> Option<(Level, String)> {
     })
 }
 
-pub(crate) fn note(manager: &Manager, now: Time, record: &Record, changes: &mut Vec<Change>) {
-    match record {
-        Record::Ticket(job) => changes.push(Change::Ticket(*job, manager.farms().progress(*job))),
-        Record::Books => changes.push(Change::Books(manager.farms().books().clone())),
-        _ => {}
-    }
+pub(crate) fn note(manager: &Manager, now: Time, record: &Record, store: &mut Store) {
+    manager.changes(record).for_each(|change| store.stage(change));
     let Some((level, text)) = sentence(manager, record) else { return };
     match level {
         Level::ERROR => tracing::error!("{text}"),
         Level::WARN => tracing::warn!("{text}"),
         _ => tracing::info!("{text}"),
     }
-    let (vm, hosts) = subjects(record);
-    changes.extend(match (record, vm, hosts[0]) {
-        (Record::Paused(paused), ..) => Some(Change::Paused(*paused)),
-        (Record::Pinned { vm, pinned }, ..) => Some(Change::Pin(*vm, *pinned)),
-        (Record::Migrating { .. }, ..) => Some(Change::Migration(now)),
-        (_, Some(vm), _) => Some(
-            manager.stored_vm(vm.id).map_or_else(|| Change::VmGone(vm.name.clone()), Change::Vm),
-        ),
-        (_, None, host) => host.map(|host| Change::Host(manager.stored_host(host))),
-    });
-    let hosts = hosts.map(|host| host.map(|host| manager.cluster().host(host).spec.name.clone()));
-    changes.push(Change::Decision(Decision {
-        time: now,
-        vm: vm.map(|vm| vm.name.clone()),
-        hosts,
+    let (vm, hosts) = record.subjects();
+    let hosts = hosts
+        .into_iter()
+        .flatten()
+        .map(|host| VmId::named(&manager.cluster().host(host).spec.name));
+    store.log(Decision {
+        time_ms: now.0,
+        subjects: vm.map(|vm| vm.id).into_iter().chain(hosts).map(|id| id.0).collect(),
         text,
-    }));
+    });
 }

@@ -16,6 +16,6 @@ mod views;
 mod windows;
 
 pub use access::Access;
-pub use server::{Config, Server, ServerError};
+pub use server::{Config, Server, ServerError, run};
 pub use settings::Site;
-pub use store::StoreError;
+pub use store::{Location, StoreError, copy_store};

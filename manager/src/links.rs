@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ebb_core::message::ToManager;
-use ebb_core::{CacheLimits, HostId, HostSpec, Time};
+use ebb_core::{CacheLimits, HostId, HostSpec, Sequence, Time};
 use ebb_pki::{Holder, Role};
 use ebb_proto::v1::agent_link_server::AgentLink;
 use ebb_proto::v1::{self, AgentBatch, ManagerBatch};
@@ -101,6 +101,7 @@ impl Driver {
             epoch: self.manager.config().epoch.0,
             welcome: Some(welcome),
             messages: Vec::new(),
+            number: 0,
         };
         Ok((Session { host, serial: self.last_serial }, first))
     }
@@ -163,6 +164,7 @@ async fn read(
     let (Links(handle, gate), rate) =
         (links, RateLimiter::direct(Quota::per_second(MESSAGES_PER_SECOND)));
     let ended = async {
+        let mut received = Sequence::default();
         loop {
             holder.iter().try_for_each(|holder| gate.check_current(holder))?;
             let Ok(batch) = tokio::time::timeout(RECHECK, inbound.message()).await else {
@@ -176,6 +178,9 @@ async fn read(
                 .is_err()
             {
                 tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            if !received.accept(batch.number).map_err(|gap| Status::data_loss(gap.to_string()))? {
+                continue;
             }
             let messages = Wire::decode(batch.messages)?;
             handle.tell(move |driver, now| driver.receive(now, session, messages)).await?;
@@ -226,6 +231,11 @@ impl AgentLink for Links {
         // The reader is spawned by the driver, so that a caller who hangs up now is still noticed.
         let attach = move |driver: &mut Driver, now| {
             let period = driver.manager.config().review_period;
+            if spec.real.is_some() && driver.clock.speed() != 1.0 {
+                return Err(Status::failed_precondition(
+                    "this manager has a `speed`, so it takes only simulated hosts",
+                ));
+            }
             if spec.real.is_some() && Duration::from_millis(first.sample_period_ms) != period {
                 return Err(Status::failed_precondition(format!(
                     "the agent's `period` must be the manager's, {} s",
@@ -238,8 +248,13 @@ impl AgentLink for Links {
         };
         let welcome = self.0.ask(attach).await??;
         let epoch = welcome.epoch;
-        let rest =
-            batches(queue).map(move |messages| ManagerBatch { epoch, welcome: None, messages });
+        let mut sent = Sequence::default();
+        let rest = batches(queue).map(move |messages| ManagerBatch {
+            epoch,
+            welcome: None,
+            messages,
+            number: sent.number(),
+        });
         Ok(Response::new(Box::pin(tokio_stream::once(welcome).chain(rest).map(Ok))))
     }
 

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use ebb_clock::Clock;
 use ebb_core::Limits;
-use ebb_core::manager::{self, Manager};
+use ebb_core::manager::{self, Manager, Stored};
 use ebb_core::policy::Choice;
 use ebb_proto::KEEP_ALIVE;
 use ebb_proto::v1::agent_link_server::AgentLinkServer;
 use ebb_proto::v1::cluster_server::ClusterServer;
+use ebb_sim::InputError;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_stream::StreamExt;
 use tokio_util::sync::CancellationToken;
@@ -26,6 +27,7 @@ use crate::{Access, Site, StoreError, views};
 const BACKLOG: u32 = 4096;
 /// How long calls under way get to finish at shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+const ELECTION_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Config {
     pub listen: SocketAddr,
@@ -54,6 +56,8 @@ pub enum ServerError {
     #[error(transparent)]
     Policy(#[from] ebb_core::policy::PolicyError),
     #[error(transparent)]
+    Input(#[from] InputError),
+    #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
     Reflection(#[from] tonic_reflection::server::Error),
@@ -61,34 +65,50 @@ pub enum ServerError {
     Transport(#[from] tonic::transport::Error),
 }
 
-/// A manager that has its port, and is not serving yet.
+/// Runs a manager until `shutdown`. With a store in etcd it first waits to be elected, and stands
+/// again whenever it is deposed. Only the leader listens, which is how agents find it.
+pub async fn run(
+    config: impl Fn() -> Result<Config, InputError>,
+    shutdown: CancellationToken,
+) -> Result<(), ServerError> {
+    loop {
+        let term = async {
+            let Some(server) = shutdown.run_until_cancelled(Server::bind(config()?)).await else {
+                return Ok(());
+            };
+            server?.serve(shutdown.clone()).await
+        };
+        match term.await {
+            Err(ServerError::Store(error @ (StoreError::Deposed | StoreError::Etcd(_)))) => {
+                tracing::warn!("not leading: {error}")
+            }
+            ended => return ended,
+        }
+        tokio::time::sleep(ELECTION_PAUSE).await;
+    }
+}
+
+/// A manager that has its store and its port, and is not serving yet.
 pub struct Server {
     config: Config,
     listener: TcpListener,
     store: Store,
+    stored: Stored,
 }
 
 impl Server {
-    /// Call this inside a tokio runtime.
-    pub fn bind(mut config: Config) -> Result<Self, ServerError> {
-        let sites = &config.site.rules.sites;
+    pub async fn bind(mut config: Config) -> Result<Self, ServerError> {
+        let (sites, address) = (&config.site.rules.sites, config.listen);
         config
             .policy
             .check_sites(sites.iter().map(Some).chain(sites.is_empty().then_some(None)))?;
-        let address = config.listen;
         if !address.ip().is_loopback() && !matches!(config.access, Access::Tls(_)) {
             return Err(ServerError::NotLoopback(address));
         }
-        let store = config.site.store.as_deref().map_or_else(Store::in_memory, Store::open)?;
-        let mut listen = || {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(cfg!(unix))?;
-            socket.bind(address)?;
-            config.listen = socket.local_addr()?;
-            socket.listen(BACKLOG)
-        };
-        let listener = listen().map_err(|error| ServerError::Listen(address, error))?;
-        Ok(Self { config, listener, store })
+        let (store, stored) = Store::open(config.site.store.as_ref()).await?;
+        let listener = listen(address).map_err(|error| ServerError::Listen(address, error))?;
+        config.listen = listener.local_addr().unwrap_or(address);
+        Ok(Self { config, listener, store, stored })
     }
 
     /// With the real port, if port 0 was asked for.
@@ -97,7 +117,7 @@ impl Server {
     }
 
     /// Serves until `shutdown`, then closes every stream. VMs keep running.
-    pub async fn serve(self, shutdown: CancellationToken) -> Result<(), ServerError> {
+    pub async fn serve(mut self, shutdown: CancellationToken) -> Result<(), ServerError> {
         let Config {
             policy,
             seed,
@@ -110,7 +130,7 @@ impl Server {
             explain,
             site,
         } = self.config;
-        let (epoch, mode) = (self.store.next_epoch(Clock::unix().now().0)?, site.rules.mode);
+        let (epoch, mode) = (self.store.next_epoch(Clock::unix().now().0).await?, site.rules.mode);
         let config = manager::Config {
             epoch,
             seed,
@@ -121,8 +141,11 @@ impl Server {
             explain,
         };
         let mut manager = Manager::new(clock.now(), config, site.rules.clone(), policy.build());
-        manager.restore(clock.now(), self.store.load()?);
+        manager.restore(clock.now(), self.stored);
         let (driver, handle) = Driver::new(manager, clock, policy.to_string(), site, self.store);
+        // Connections outlive this call unless they are told that it has ended.
+        let ended = shutdown.child_token();
+        let _end = ended.clone().drop_guard();
         let gate = Arc::new(Gate::new(access));
         tokio::spawn(warn_daily(handle.clone(), gate.clone()));
 
@@ -149,7 +172,7 @@ impl Server {
             .add_service(reflection().build_v1alpha()?)
             .add_service(ClusterServer::new(Api(handle.clone(), gate.clone())))
             .add_service(AgentLinkServer::new(Links(handle, gate.clone())))
-            .serve_with_incoming_shutdown(incoming, shutdown.cancelled());
+            .serve_with_incoming_shutdown(incoming, ended.cancelled());
         tracing::info!(%policy, %mode, %epoch, "listening on {listen}");
         let driving = async {
             if let Some(error) = shutdown.run_until_cancelled(driver.run()).await {
@@ -163,6 +186,13 @@ impl Server {
             driven = driving => driven,
         }
     }
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 /// Puts in the log what `ebb status` warns of, for those who never run it.

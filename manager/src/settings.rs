@@ -20,14 +20,14 @@ use serde::Deserialize;
 
 use crate::power::Switch;
 use crate::windows::Window;
-use crate::{Access, Config};
+use crate::{Access, Config, Location};
 
 /// What only a real cluster has. The default suits simulated hosts.
 #[derive(Clone, Debug, Default)]
 pub struct Site {
     pub rules: Rules,
     /// With none, nothing outlives the process, and real hosts are refused.
-    pub store: Option<PathBuf>,
+    pub store: Option<Location>,
     /// Every host that the file names, with its power drivers in the order to try them.
     pub switches: BTreeMap<String, Vec<Switch>>,
     /// Every VM that a group names.
@@ -49,7 +49,10 @@ impl Site {
 struct File {
     listen: Option<SocketAddr>,
     tls: Option<PathBuf>,
-    store: PathBuf,
+    store: String,
+    etcd_tls: Option<PathBuf>,
+    /// For simulated hosts only.
+    speed: Option<f64>,
     #[serde(default)]
     mode: Mode,
     policy: Option<String>,
@@ -143,7 +146,7 @@ impl File {
                 sites: read_sites(&self.sites, folder, Some(0))?.0,
                 tenancy: read_tenancy(&self.tenants, &self.budget, None)?,
             },
-            store: Some(folder.join(self.store)),
+            store: Some(Location::parse(&self.store, self.etcd_tls.as_deref(), folder)?),
             grouped_vms: self.groups.into_iter().flat_map(|group| group.vms).unique().collect(),
             switches: self.hosts.into_iter().map(|host| (host.name, host.power)).collect(),
             time_zone: (!self.windows.is_empty()).then_some(zone),
@@ -163,8 +166,10 @@ impl Site {
 
 impl Config {
     /// `store` and `tls` may be relative to the file.
-    pub fn read(path: &Path, registry: &Registry) -> Result<Self, InputError> {
-        let (file, folder): (File, _) = (read_toml(path)?, path.parent().unwrap_or(Path::new("")));
+    pub fn read(path: &Path, store: Option<&str>, registry: &Registry) -> Result<Self, InputError> {
+        let (mut file, folder): (File, _) =
+            (read_toml(path)?, path.parent().unwrap_or(Path::new("")));
+        file.store = store.map_or(file.store, String::from);
         let error = |cause: &dyn std::fmt::Display| InputError::new(path, cause);
         let credentials = file
             .tls
@@ -182,6 +187,10 @@ impl Config {
         if review_period < Duration::from_secs(1) {
             return Err(error(&"`period` must be at least 1s"));
         }
+        let speed = file.speed.unwrap_or(1.0);
+        if !(1.0..=10_000.0).contains(&speed) {
+            return Err(error(&"`speed` must be from 1 to 10000"));
+        }
         let listen = file
             .listen
             .map_or_else(|| ebb_proto::DEFAULT_ADDRESS.parse(), Ok)
@@ -195,8 +204,9 @@ impl Config {
             seed: 1,
             limits: file.limits.limits().map_err(|cause| error(&cause))?,
             review_period,
-            reply_timeout: manager::Config::REPLY_TIMEOUT.min(review_period / 2),
-            clock: Clock::unix(),
+            reply_timeout: manager::Config::REPLY_TIMEOUT.mul_f64(speed).min(review_period / 2),
+            // Every manager of a cluster then reads the same time.
+            clock: Clock::running(Time((Clock::unix().now().0 as f64 * speed) as u64), speed),
             access: credentials
                 .map_or(Access::SameUser, |credentials| Access::Tls(Box::new(credentials))),
             explain: true,

@@ -18,6 +18,7 @@
 //! ```
 
 mod case;
+pub mod chaos;
 pub mod cloudsim;
 mod cluster;
 pub mod compare;

@@ -69,7 +69,7 @@ async fn real(settings: &Settings, registry: Registry) -> anyhow::Result<()> {
     let (credentials, clock) = (credentials(settings)?, Clock::unix());
     credentials.holder.warning().into_iter().for_each(|warning| tracing::warn!("{warning}"));
     let config = Config {
-        manager: ebb_agent::endpoint(&settings.manager, Some(&credentials))?,
+        managers: ebb_agent::endpoints(&settings.manager, Some(&credentials))?,
         clock: clock.clone(),
         registry,
     };
@@ -98,7 +98,7 @@ pub fn without_libvirt() -> BadInput {
 }
 
 async fn simulated(args: &Args, name: &str, registry: Registry) -> anyhow::Result<()> {
-    let manager = args.address.endpoint()?;
+    let managers = args.address.endpoints()?;
     let trace = args.trace.as_ref().map(|path| args.reading.read(path)).transpose()?;
     let (spec, first_vms) = match &args.fleet {
         Some(path) => {
@@ -132,11 +132,11 @@ async fn simulated(args: &Args, name: &str, registry: Registry) -> anyhow::Resul
     let running = first_vms.into_iter().map(|vm| replay.live(vm)).collect();
 
     // Every simulated host follows the manager's clock, so that all are at one point of the trace.
-    let time = retry(&manager, |channel| async {
+    let time = retry(&managers, |channel| async {
         AgentLinkClient::new(channel).read_clock(Empty {}).await
     });
-    let time = time.await.into_inner();
+    let time = time.await.1.into_inner();
     let clock = Clock::running(Time(time.now_ms), if time.speed > 0.0 { time.speed } else { 1.0 });
-    let config = Config { manager, clock: clock.clone(), registry };
+    let config = Config { managers, clock: clock.clone(), registry };
     Err(SimulatedHost::new(spec, replay, clock, running, None).run(config).await.into())
 }

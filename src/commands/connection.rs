@@ -1,7 +1,7 @@
 //! How a command reaches a running manager.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use ebb_agent::root_cause;
@@ -14,10 +14,11 @@ use tonic::{Code, Status};
 use crate::exit::BadInput;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const ELECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Address {
-    /// Where the manager listens
+    /// Where the manager listens. Separate several, of which one leads, with commas
     #[arg(long, env = "EBB_MANAGER", default_value = ebb_proto::DEFAULT_ADDRESS, value_name = "ADDRESS")]
     manager: String,
     /// Your folder from `ebb certs`, if the manager uses TLS
@@ -26,12 +27,30 @@ pub struct Address {
 }
 
 impl Address {
-    pub fn endpoint(&self) -> anyhow::Result<Endpoint> {
+    pub fn endpoints(&self) -> anyhow::Result<Vec<Endpoint>> {
         let credentials = self.tls.as_deref().map(Credentials::load).transpose()?;
         let unusable = |error| {
             BadInput(format!("cannot use the address `{}`: {}", self.manager, root_cause(&error)))
         };
-        Ok(ebb_agent::endpoint(&self.manager, credentials.as_ref()).map_err(unusable)?)
+        Ok(ebb_agent::endpoints(&self.manager, credentials.as_ref()).map_err(unusable)?)
+    }
+
+    /// To the one that leads. Of several, none may for a moment.
+    async fn connect(&self) -> anyhow::Result<Channel> {
+        let (managers, started) = (self.endpoints()?, Instant::now());
+        loop {
+            let dial = |manager: &Endpoint| {
+                let manager = manager.clone().timeout(CALL_TIMEOUT);
+                Box::pin(async move { manager.connect().await })
+            };
+            match futures_util::future::select_ok(managers.iter().map(dial)).await {
+                Ok((channel, _)) => return Ok(channel),
+                Err(error) if managers.len() == 1 || started.elapsed() > ELECTION_TIMEOUT => {
+                    return Err(self.unreachable(&error));
+                }
+                Err(_) => tokio::time::sleep(ELECTION_TIMEOUT / 100).await,
+            }
+        }
     }
 
     fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> anyhow::Error {
@@ -58,19 +77,16 @@ impl Connection {
         &self,
         call: impl AsyncFnOnce(ClusterClient<Channel>) -> Result<T, Status>,
     ) -> anyhow::Result<T> {
-        let channel = self.address.endpoint()?.timeout(CALL_TIMEOUT).connect().await;
-        call(ClusterClient::new(channel.map_err(|error| self.address.unreachable(&error))?))
-            .await
-            .map_err(|status| match status.code() {
-                Code::InvalidArgument | Code::AlreadyExists | Code::NotFound => {
-                    BadInput(status.message().into()).into()
-                }
-                // A status with a source came from the transport, and not from the manager.
-                _ if std::error::Error::source(&status).is_some() => {
-                    self.address.unreachable(&status)
-                }
-                _ => anyhow!("{}", status.message()),
-            })
+        call(ClusterClient::new(self.address.connect().await?)).await.map_err(|status| match status
+            .code()
+        {
+            Code::InvalidArgument | Code::AlreadyExists | Code::NotFound => {
+                BadInput(status.message().into()).into()
+            }
+            // A status with a source came from the transport, and not from the manager.
+            _ if std::error::Error::source(&status).is_some() => self.address.unreachable(&status),
+            _ => anyhow!("{}", status.message()),
+        })
     }
 
     pub fn hosts(&self) -> anyhow::Result<Vec<v1::HostInfo>> {

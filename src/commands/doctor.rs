@@ -39,7 +39,7 @@ pub enum Patient {
 pub async fn run(patient: &Patient, registry: &Registry) -> anyhow::Result<()> {
     let findings = match patient {
         Patient::Agent { config, peers } => agent(&Settings::read(config)?, peers).await?,
-        Patient::Manager { config } => manager(Config::read(config, registry)?).await,
+        Patient::Manager { config } => manager(Config::read(config, None, registry)?).await,
     };
     let faults = findings.iter().filter(|(_, finding)| finding.is_err()).count();
     let rows = findings.into_iter().map(|(check, finding)| match finding {
@@ -63,13 +63,18 @@ fn certificate(holder: &Holder) -> Finding {
 
 async fn agent(settings: &Settings, peers: &[String]) -> anyhow::Result<Vec<Finding>> {
     let credentials = super::agent::credentials(settings)?;
-    let channel = ebb_agent::endpoint(&settings.manager, Some(&credentials))?
-        .timeout(ebb_proto::KEEP_ALIVE)
-        .connect_lazy();
-    let skew = AgentLinkClient::new(channel)
-        .read_clock(Empty {})
-        .await
-        .map(|time| time.into_inner().now_ms.abs_diff(ebb_clock::Clock::unix().now().0));
+    let ask = |manager: tonic::transport::Endpoint| {
+        Box::pin(async {
+            AgentLinkClient::new(manager.timeout(ebb_proto::KEEP_ALIVE).connect_lazy())
+                .read_clock(Empty {})
+                .await
+        })
+    };
+    let skew = futures_util::future::select_ok(
+        ebb_agent::endpoints(&settings.manager, Some(&credentials))?.into_iter().map(ask),
+    )
+    .await
+    .map(|(time, _)| time.into_inner().now_ms.abs_diff(ebb_clock::Clock::unix().now().0));
     let manager = match skew {
         Ok(skew) if skew <= CLOCK_SKEW_MAX_MS => {
             Ok(format!("{} accepts this host", settings.manager))

@@ -18,6 +18,9 @@ pub struct Args {
     /// The manager's file, for a real cluster. Without it, hosts are simulated and nothing is stored
     #[arg(long, conflicts_with_all = ["listen", "policy", "fleet", "seed", "period", "speed"], value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Takes the place of the file's `store`
+    #[arg(long, env = "EBB_STORE", value_name = "STORE")]
+    store: Option<String>,
     /// A loopback address. Port 0 picks a free one
     #[arg(long, default_value = ebb_proto::DEFAULT_ADDRESS, value_name = "ADDRESS")]
     listen: SocketAddr,
@@ -41,12 +44,15 @@ pub struct Args {
 #[tokio::main]
 pub async fn run(args: &Args, registry: &Registry) -> anyhow::Result<()> {
     output::start_logging("info");
-    let config = args.config.as_ref().map_or_else(
-        || for_simulated_hosts(args, registry),
-        |path| Ok(Config::read(path, registry)?),
-    )?;
     let shutdown = shutdown_signal()?;
-    Ok(Server::bind(config)?.serve(shutdown).await?)
+    let Some(path) = &args.config else {
+        return Ok(Server::bind(for_simulated_hosts(args, registry)?)
+            .await?
+            .serve(shutdown)
+            .await?);
+    };
+    let store = args.store.as_deref().filter(|store| !store.is_empty());
+    Ok(ebb_manager::run(|| Config::read(path, store, registry), shutdown).await?)
 }
 
 fn for_simulated_hosts(args: &Args, registry: &Registry) -> anyhow::Result<Config> {

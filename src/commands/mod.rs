@@ -1,5 +1,6 @@
 pub mod agent;
 pub mod certs;
+pub mod chaos;
 pub mod classify;
 pub mod client;
 pub mod compare;
@@ -14,5 +15,6 @@ pub mod orders;
 pub mod place;
 pub mod policies;
 pub mod sim;
+pub mod store;
 pub mod tenants;
 pub mod wake_all;

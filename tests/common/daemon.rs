@@ -41,8 +41,16 @@ impl Daemon {
         (daemon, eventually("the manager listens", address))
     }
 
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
+    pub fn signal(&self, name: &str) {
+        Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())]).status().unwrap();
+    }
+
     pub fn exits_cleanly_on_sigterm(mut self) -> bool {
-        Command::new("sh").args(["-c", &format!("kill -TERM {}", self.0.id())]).status().unwrap();
+        self.signal("TERM");
         eventually("the daemon exits", || self.0.try_wait().unwrap()).success()
     }
 }
@@ -63,4 +71,10 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
             None => std::thread::sleep(Duration::from_millis(50)),
         }
     }
+}
+
+pub fn free_ports<const N: usize>() -> [u16; N] {
+    let listeners: [_; N] =
+        std::array::from_fn(|_| std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    listeners.map(|listener| listener.local_addr().unwrap().port())
 }

@@ -15,7 +15,7 @@ use ebb_sim::{Cluster, Fleet, Run, Scenario, Settings, Trace};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub use daemon::{Daemon, eventually};
+pub use daemon::{Daemon, eventually, free_ports};
 
 pub const STEP: Duration = Duration::from_secs(300);
 
@@ -136,7 +136,8 @@ impl Scratch {
             .args(arguments.split_whitespace())
             .current_dir(self.0.path())
             .env_remove("RUST_LOG")
-            .env_remove("EBB_TLS");
+            .env_remove("EBB_TLS")
+            .env_remove("EBB_STORE");
         command
     }
 

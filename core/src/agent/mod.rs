@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::guard::Guard;
 use crate::message::{Advice, Expected, Outcome, Snapshot, Terms, ToAgent, ToManager, Trial};
 use crate::policy::{AgentPolicy, Local};
 use crate::random::{self, RngExt, Stream};
@@ -149,7 +150,7 @@ impl Agent {
         message: &ToAgent,
         out: &mut Vec<Effect>,
     ) {
-        if epoch != self.epoch || self.powering_off {
+        if (epoch != self.epoch && Guard::Epoch.stands()) || self.powering_off {
             return;
         }
         match message {
@@ -221,8 +222,9 @@ impl Agent {
     }
 
     fn sleep(&mut self, now: Time, out: &mut Vec<Effect>) {
-        self.powering_off =
-            self.roster.is_empty() && self.condition.blockers.is_empty() && now <= self.fresh_until;
+        self.powering_off = (self.roster.is_empty() || !Guard::SleepEmpty.stands())
+            && self.condition.blockers.is_empty()
+            && now <= self.fresh_until;
         out.push(match self.powering_off {
             true => Effect::Host(Command::PowerOff),
             false => Effect::Send(ToManager::StayingAwake),

@@ -9,6 +9,7 @@ use ordered_float::OrderedFloat;
 use rustc_hash::FxBuildHasher;
 
 use super::{Host, HostState, Table};
+use crate::guard::Guard;
 use crate::{
     Capacity, HostId, HostSpec, Limits, Load, Location, Name, Objective, RackId, Resources, Roster,
     Site, SiteId, Time,
@@ -37,6 +38,7 @@ pub struct Cluster {
     by_allocation: OnceCell<BTreeSet<(Key, HostId)>>,
     empty: BTreeSet<(Reverse<Key>, HostId)>,
     booting: BTreeSet<HostId>,
+    unreachable: BTreeSet<HostId>,
     sleeping: BTreeSet<(Reverse<Key>, HostId)>,
     /// How many hosts of each size are awake or booting, and not draining.
     serving: BTreeMap<Size, u32>,
@@ -87,6 +89,7 @@ impl Cluster {
             by_allocation: OnceCell::new(),
             empty: BTreeSet::new(),
             booting: BTreeSet::new(),
+            unreachable: BTreeSet::new(),
             sleeping: BTreeSet::new(),
             serving: BTreeMap::new(),
             load: Load::default(),
@@ -120,7 +123,7 @@ impl Cluster {
     }
 
     pub fn zone(&self, site: SiteId) -> SiteId {
-        if self.limits.migrate_between_sites { SiteId(0) } else { site }
+        if self.limits.migrate_between_sites || !Guard::Site.stands() { SiteId(0) } else { site }
     }
 
     /// For each site, what a kWh counts for over the coming `span`, beside the mean of all sites.
@@ -180,6 +183,10 @@ impl Cluster {
         self.empty.iter().map(|&(_, id)| self.host(id))
     }
 
+    pub fn unreachable(&self) -> impl ExactSizeIterator<Item = &Host> + Clone {
+        self.unreachable.iter().map(|&id| self.host(id))
+    }
+
     pub fn booting(&self) -> impl ExactSizeIterator<Item = &Host> + Clone {
         self.booting.iter().map(|&id| self.host(id))
     }
@@ -227,6 +234,7 @@ impl Cluster {
     pub(super) fn add(&mut self, spec: Arc<HostSpec>, wake_preference: f64) -> HostId {
         let id = HostId(self.hosts.len() as u32);
         self.wake_preference.push(OrderedFloat(wake_preference));
+        self.unreachable.insert(id);
         let (site, zone, rack, kind) = self.file(id, &spec);
         self.hosts.push(Host {
             id,
@@ -322,6 +330,8 @@ impl Cluster {
             toggle(by_allocation, allocation(before), allocation(after));
         }
         toggle(&mut self.empty, empty(before), empty(after));
+        let lost = |standing: Standing| (standing.state == HostState::Unreachable).then_some(id);
+        toggle(&mut self.unreachable, lost(before), lost(after));
         toggle(&mut self.booting, booting(before), booting(after));
         toggle(&mut self.sleeping, sleeping(before), sleeping(after));
         match (awake(before), awake(after)) {

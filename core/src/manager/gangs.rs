@@ -66,12 +66,17 @@ impl Manager {
     pub(super) fn recall(&mut self, id: NameId, paused: bool) {
         let members = self.jobs.members(id);
         let job = &mut self.jobs.records[&id];
-        if matches!(job.stage, JobStage::Recalling | JobStage::Queued | JobStage::Unslotted) {
+        if matches!(
+            job.stage,
+            JobStage::Recalling | JobStage::Queued | JobStage::Unslotted | JobStage::Placing
+        ) {
             return;
         }
+        let had_started = job.stage == JobStage::Started;
         (job.stage, job.pending) = (JobStage::Recalling, members.len());
         for vm in &members {
-            self.vms[vm].recalled = true;
+            let record = &mut self.vms[vm];
+            (record.recalled, record.has_run) = (true, record.has_run || had_started);
             self.record(Record::Recalled { vm: self.vms[vm].vm.clone(), paused });
         }
         members.into_iter().for_each(|vm| self.halt_vm(vm));

@@ -4,10 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Host, Manager};
+use crate::guard::Guard;
 use crate::message::Purpose;
 use crate::{Class, Duty, HostId, Mode, OpId, Time, VmId};
 
 const DAY: Duration = Duration::from_secs(86_400);
+/// Many silent hosts are a tenth of those that should be on, and at least this many.
+const SILENT_MIN: usize = 2;
+/// After this, an unreachable host is taken to be dead by itself.
+const SILENCE_REMEMBERED: Duration = Duration::from_secs(3600);
 
 /// Why a host is not asleep.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -66,6 +71,8 @@ pub enum Halt {
     OutsideWindow,
     #[error("the last 24 hours have used up `migrations_per_day`")]
     DailyCap,
+    #[error("many hosts have gone silent within the hour, so the fault may be the manager's own")]
+    ManySilent,
 }
 
 impl Manager {
@@ -92,6 +99,7 @@ impl Manager {
             Purpose::Arrival => None,
             _ if self.paused => Some(Halt::Paused),
             Purpose::Consolidation if !self.window_open => Some(Halt::OutsideWindow),
+            Purpose::Consolidation if self.are_many_silent() => Some(Halt::ManySilent),
             _ if count > 0
                 && self
                     .config
@@ -103,6 +111,16 @@ impl Manager {
             }
             _ => None,
         }
+    }
+
+    fn are_many_silent(&self) -> bool {
+        let lately = self
+            .cluster
+            .unreachable()
+            .filter(|host| self.cluster.now < host.since + SILENCE_REMEMBERED)
+            .count();
+        let silent = lately + self.stale_hosts;
+        silent >= SILENT_MIN.max((self.cluster.awake().len() + lately).div_ceil(10))
     }
 
     /// An operator's drain is not held to the daily cap, though it counts towards it.
@@ -198,7 +216,11 @@ impl Manager {
         let just_woken =
             |woken_at: Time| self.cluster.now < woken_at + self.config.limits.min_awake;
         let reason = match () {
-            () if !host.roster.is_empty() || host.migrations > 0 => Some(Awake::HasVms),
+            () if (!host.roster.is_empty() || host.migrations > 0)
+                && Guard::SleepEmpty.stands() =>
+            {
+                Some(Awake::HasVms)
+            }
             () if host.guarded && !host.marks.drilled => Some(Awake::NotDrilled),
             () if host.silent || host.stale => Some(Awake::Unresponsive),
             () if host.woken_at.is_some_and(just_woken) => Some(Awake::JustWoken),

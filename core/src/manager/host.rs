@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use super::Table;
+use crate::guard::Guard;
 use crate::{
     Admission, Capacity, Condition, Duty, Guest, Held, HostId, HostSpec, Load, Marks, Mhz, OpId,
     RackId, Refusal, Roster, SiteId, Time, Utilisation, Vm, VmId, Watts, rules,
@@ -158,6 +159,7 @@ impl Host {
     ) -> Result<u32, Refusal> {
         self.admission
             .as_ref()
+            .filter(|_| Guard::Admission.stands())
             .map_or(Ok(u32::MAX), |admission| admission.seats(held.mix, neighbours, vm))
     }
 

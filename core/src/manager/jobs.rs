@@ -135,6 +135,7 @@ impl Manager {
             self.record(Record::Ticket(id));
         }
         for (vm, definition) in members {
+            self.record(Record::Accepted { vm: vm.clone() });
             self.vms.insert(vm.id, VmRecord { definition, ..VmRecord::new(vm, None) });
         }
         let first = ids[0];

@@ -17,6 +17,7 @@ mod recommendations;
 mod restore;
 mod restraints;
 mod rounds;
+mod stored;
 mod tenants;
 mod vms;
 
@@ -41,7 +42,7 @@ pub use host::{Host, HostState};
 pub use jobs::Member;
 pub use orders::{Order, OrderError};
 pub use recommendations::{Action, Recommendation};
-pub use restore::{Stored, StoredHost, StoredVm};
+pub use stored::{Change, Stored, StoredHost, StoredVm};
 pub use vms::{PlaceError, VmState};
 
 type Table<K, V> = IndexMap<K, V, FxBuildHasher>;
@@ -84,7 +85,11 @@ pub enum Effect {
 /// Something that the manager decided or learned.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Record {
-    /// Room is held for it there, while the hosts of the rest of its gang are made ready.
+    /// It has been asked for, and must not be forgotten.
+    Accepted {
+        vm: Arc<Vm>,
+    },
+    /// Room is held for it there, while that host boots or its gang is made ready.
     Reserved {
         vm: Arc<Vm>,
         host: HostId,
@@ -199,6 +204,10 @@ pub struct Manager {
     arrivals: VecDeque<VmId>,
     /// New VMs whose round found no host, oldest first.
     waiting: VecDeque<VmId>,
+    /// VMs that have been told to stop, and perhaps have.
+    stopping: Vec<VmId>,
+    /// How many hosts had stopped sending samples at the last review.
+    stale_hosts: usize,
     /// Room has appeared, so the waiting VMs get another round by this time.
     retry_at: Option<Time>,
     consolidations: consolidations::Consolidations,
@@ -258,6 +267,8 @@ impl Manager {
             vms: Table::default(),
             arrivals: VecDeque::new(),
             waiting: VecDeque::new(),
+            stopping: Vec::new(),
+            stale_hosts: 0,
             retry_at: None,
             consolidations: consolidations::Consolidations::default(),
             advice: Vec::new(),
@@ -386,6 +397,7 @@ impl Manager {
     fn review(&mut self) {
         self.resume_inherited();
         self.chase_moves();
+        self.chase_stops();
         self.review_hosts();
         self.review_setbacks();
         self.review_admission();

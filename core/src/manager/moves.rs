@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{HostState, Manager, Record};
+use crate::guard::Guard;
 use crate::message::{Expected, Offer, Outcome, Peer, Purpose, ToAgent};
 use crate::{Guest, HostId, OpId, Role, Time, VmId};
 
@@ -141,8 +142,10 @@ impl Manager {
             Some(source) => self.cluster.update(source, |host| {
                 host.roster.change_role(vm.id, Role::Resident, Role::Leaving)
             }),
-            None if vm.is_in_gang() => self.record(Record::Reserved { vm, host: target }),
-            None => self.record(Record::Starting { vm, host: target }),
+            None if vm.is_in_gang() || self.cluster.host(target).state != HostState::Awake => {
+                self.record(Record::Reserved { vm, host: target })
+            }
+            None => {}
         }
         if source.is_some() {
             self.count_towards_daily_cap(self.cluster.now);
@@ -160,7 +163,11 @@ impl Manager {
 
     /// Drops a move that has not begun. Returns false if it is too late.
     pub(super) fn cancel(&mut self, op: OpId) -> bool {
-        let Some(step) = self.moves.get(&op).filter(|step| !step.has_begun()) else { return false };
+        let Some(step) = self.moves.get(&op).filter(|step| {
+            !step.has_begun() || (step.source.is_none() && !Guard::OneStart.stands())
+        }) else {
+            return false;
+        };
         let (guest, source, granted) = (step.guest.clone(), step.source, step.stage != Stage::Held);
         self.withdraw(op);
         match source {
@@ -191,7 +198,9 @@ impl Manager {
             let Some(step) = self.moves.get(&op) else { continue };
             let busy = |&id: &HostId| {
                 let host = self.cluster.host(id);
-                host.state != HostState::Awake || host.migrations >= limits.migrations_per_host
+                host.state != HostState::Awake
+                    || (host.migrations >= limits.migrations_per_host
+                        && Guard::MigrationCaps.stands())
             };
             match step.source.into_iter().chain([step.target]).find(busy) {
                 Some(host) => self.cluster.bookkeeping(host).blocked.push(op),
@@ -222,6 +231,7 @@ impl Manager {
                 return self.muster(op, guest.vm.job_id());
             }
             self.enter(op, Stage::Starting);
+            self.record(Record::Starting { vm: guest.vm, host: target });
             return self.ask(op);
         };
         self.enter(op, Stage::Preparing);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Action, Effect, HostState, Manager, Record};
 use crate::agent::STALE_AFTER_PERIODS;
+use crate::guard::Guard;
 use crate::message::ToAgent;
 use crate::{HostId, Mode, Time};
 
@@ -58,7 +59,8 @@ impl Manager {
 
     pub(super) fn consider_sleep(&mut self, id: HostId) {
         let host = self.cluster.host(id);
-        if host.state != HostState::Awake || !host.roster.is_empty() {
+        if host.state != HostState::Awake || (!host.roster.is_empty() && Guard::SleepEmpty.stands())
+        {
             return;
         }
         match (self.why_awake(id), self.mode_for(id)) {
@@ -121,6 +123,7 @@ impl Manager {
                 _ => {}
             }
         }
+        self.stale_hosts = self.cluster.awake().filter(|host| host.stale).count();
     }
 
     /// A host that would not come up, or was not seen to go down, cannot be trusted to sleep again.

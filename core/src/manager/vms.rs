@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::moves::Move;
 use super::{Manager, OrderError, Record};
+use crate::guard::Guard;
 use crate::message::ToAgent;
 use crate::{Guest, HostId, Mode, Name, OpId, Refusal, Time, Vm, VmId};
 
@@ -24,6 +25,8 @@ pub(super) struct VmRecord {
     pub stopping: bool,
     /// It is to stop, and queue again with its job.
     pub recalled: bool,
+    /// Its job has been started before, and recalled.
+    pub has_run: bool,
     /// Whether `arrivals` or `waiting` holds it.
     pub queued: bool,
 }
@@ -38,6 +41,7 @@ impl VmRecord {
             refusal: None,
             stopping: false,
             recalled: false,
+            has_run: false,
             queued: false,
         }
     }
@@ -96,6 +100,7 @@ impl Manager {
             self.retry_waiting();
         }
         self.arrivals.push_back(vm.id);
+        self.record(Record::Accepted { vm: vm.clone() });
         self.vms.insert(vm.id, VmRecord { queued: true, definition, ..VmRecord::new(vm, None) });
         self.advance();
         Ok(())
@@ -114,7 +119,7 @@ impl Manager {
         }
     }
 
-    /// Stops a VM at its owner's wish, wherever it is. A job that has not started goes whole.
+    /// Stops a VM at its owner's wish, wherever it is. A job that has never started goes whole.
     pub fn remove(&mut self, now: Time, vm: VmId) -> Result<(), OrderError> {
         self.cluster.now = now;
         let known = self.vms.get(&vm).ok_or(OrderError::NoSuchVm)?.vm.clone();
@@ -122,7 +127,12 @@ impl Manager {
             return Err(OrderError::Observing);
         }
         match self.unstarted_job(&known) {
-            Some(members) => self.stop_all(&members),
+            Some(members) if !self.vms[&vm].has_run => self.stop_all(&members),
+            // Its work may have ended just as its job was recalled. The rest goes on without it.
+            Some(_) => {
+                self.recall(known.job_id(), true);
+                self.stop_all(&[vm]);
+            }
             None => self.stop_all(&[vm]),
         }
         self.advance();
@@ -145,6 +155,15 @@ impl Manager {
             self.cancel(op);
         }
         self.pursue_stop(vm);
+        self.stopping.push(vm);
+    }
+
+    /// A guest can miss a request to shut down, as it does while it boots.
+    pub(super) fn chase_stops(&mut self) {
+        let mut stopping = std::mem::take(&mut self.stopping);
+        stopping.retain(|vm| self.vms.get(vm).is_some_and(VmRecord::must_stop));
+        stopping.iter().for_each(|&vm| self.pursue_stop(vm));
+        self.stopping.extend(stopping);
     }
 
     pub(super) fn only_observes(&self, vm: &Vm) -> bool {
@@ -175,7 +194,7 @@ impl Manager {
         match self
             .vms
             .get(&vm)
-            .filter(|record| record.must_stop())
+            .filter(|record| record.must_stop() || !Guard::StopAsked.stands())
             .map(|record| (record.host, record.op))
         {
             Some((Some(host), _)) if self.mode_for(host) == Mode::Observe => {}
@@ -237,7 +256,10 @@ impl Manager {
             return;
         }
         if self.jobs.holds(&guest.vm) {
-            return self.recall(guest.vm.job_id(), false);
+            if Guard::WholeGang.stands() {
+                self.recall(guest.vm.job_id(), false);
+            }
+            return;
         }
         self.vms[&guest.id()].queued = true;
         self.waiting.push_back(guest.id());

@@ -4,7 +4,7 @@ use ebb_core::manager::{Order, OrderError, VmState};
 use ebb_core::message::Outcome;
 use ebb_core::{Epoch, HostId, VmId};
 
-use super::{Cluster, new_manager};
+use super::{Cluster, Errand, new_manager};
 use crate::world::{Power, Violation};
 
 /// The state of the connection between an agent and the manager.
@@ -91,6 +91,6 @@ impl Cluster<'_> {
             }
         }
         self.pump()?;
-        repeated.into_iter().try_for_each(|vm| self.submit(vm))
+        repeated.into_iter().try_for_each(|vm| self.request(Errand::Place(vm)))
     }
 }

@@ -1,24 +1,32 @@
 //! The virtual-time driver: one manager, one agent per host, and the world between them.
 
+mod convergence;
 mod faults;
+mod hypervisor;
+pub(crate) mod mayhem;
+mod network;
+mod owner;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::iter::Peekable;
 use std::sync::Arc;
+use std::time::Duration;
 
-use ebb_core::agent::{self, Agent, Command, HostEvent};
+use ebb_core::agent::{self, Agent, HostEvent};
 use ebb_core::manager::{self, Manager, Record, VmState};
-use ebb_core::message::{Outcome, Purpose, ToAgent};
+use ebb_core::message::{Purpose, ToAgent};
 use ebb_core::policy::AgentPolicy;
-use ebb_core::{Epoch, HostId, Refusal, Rules, Time, VmId};
+use ebb_core::{Epoch, HostId, Refusal, Rules, Time, Vm, VmId};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::trace::{Change, Seat};
-use crate::world::{Chore, Ledger, Transfers, Violation};
+use crate::world::{Ledger, Power, Transfers, Violation};
 use crate::{Event, EventKind, Run, Scenario};
 pub use faults::Link;
+use mayhem::Mayhem;
+use owner::Errand;
 
 /// Runs a scenario to the end of its trace.
 pub fn simulate(scenario: &Scenario) -> Result<Run, Violation> {
@@ -39,6 +47,8 @@ struct Node {
     sampler_frozen: bool,
     boot_hangs: bool,
     starts_fail: bool,
+    /// How far its clock has jumped ahead.
+    skew: Duration,
 }
 
 /// A whole cluster in one thread. Messages take no time, and the invariants are checked at every
@@ -65,6 +75,17 @@ pub struct Cluster<'a> {
     outbox: Vec<agent::Effect>,
     pending: VecDeque<(HostId, agent::Effect)>,
     messages: u64,
+    /// What the owner has still to ask for.
+    errands: VecDeque<Errand>,
+    /// With it, messages take time, and anything may fail.
+    mayhem: Option<Box<Mayhem>>,
+    manager_skew: Duration,
+}
+
+/// When a clock that is this far ahead will read `time`.
+#[inline]
+fn behind(time: Time, skew: Duration) -> Time {
+    if skew.is_zero() { time } else { Time(time.0.saturating_sub(skew.as_millis() as u64)) }
 }
 
 fn new_manager(
@@ -118,6 +139,7 @@ impl<'a> Cluster<'a> {
                     sampler_frozen: false,
                     boot_hangs: false,
                     starts_fail: false,
+                    skew: Duration::ZERO,
                 })
                 .collect(),
             ledger: Ledger::new(scenario, scenario.limits()),
@@ -130,6 +152,9 @@ impl<'a> Cluster<'a> {
             outbox: Vec::new(),
             pending: VecDeque::new(),
             messages: 0,
+            errands: VecDeque::new(),
+            mayhem: None,
+            manager_skew: Duration::ZERO,
         };
         let placement = scenario.first_placement();
         for (host, vms) in scenario.fleet.ids().zip(placement.on_host) {
@@ -137,7 +162,7 @@ impl<'a> Cluster<'a> {
             cluster.start_agent(host);
             cluster.pump()?;
         }
-        placement.waiting.into_iter().try_for_each(|vm| cluster.submit(vm))?;
+        placement.waiting.into_iter().try_for_each(|vm| cluster.request(Errand::Place(vm)))?;
         Ok(cluster)
     }
 
@@ -174,18 +199,23 @@ impl<'a> Cluster<'a> {
     pub fn run_until(&mut self, until: Time) -> Result<(), Violation> {
         let until = until.max(self.now);
         loop {
-            if self.recalled.is_empty() {
+            if self.recalled.is_empty() && self.mayhem.is_none() {
                 self.ledger.check_gangs()?;
             }
-            let chore = self.ledger.next_chore_at();
+            let (chore, happening) = (
+                self.ledger.next_chore_at(),
+                self.mayhem.as_ref().and_then(|mayhem| mayhem.next_at()),
+            );
             let step_at = self.scenario.trace.time_of(self.next_step);
             let transfer = self.transfers.next_end();
             let wakeup = self.wakeups.peek().map(|next| next.0);
             let times = [
                 transfer.map(|next| next.0),
                 wakeup.map(|next| next.0),
-                Some(self.manager.next_deadline()),
+                self.has_manager()
+                    .then(|| behind(self.manager.next_deadline(), self.manager_skew).max(self.now)),
                 chore,
+                happening,
             ];
             self.now = times.into_iter().flatten().fold(step_at, Time::min).min(until);
             if self.now == until || (self.now == step_at && self.ledger.is_over_at(self.next_step))
@@ -195,14 +225,16 @@ impl<'a> Cluster<'a> {
             if self.now == step_at {
                 self.begin_step()?;
             } else if let Some((_, vm)) = transfer.filter(|next| next.0 == self.now) {
-                self.end_transfer(vm, Outcome::Moved)?;
+                self.finish_transfer(vm)?;
             } else if let Some((_, wakeup, host)) = wakeup.filter(|next| next.0 == self.now) {
                 self.wakeups.pop();
                 self.wake_up(wakeup, host)?;
             } else if chore == Some(self.now) {
                 self.do_chore()?;
+            } else if happening == Some(self.now) {
+                self.suffer_next()?;
             } else {
-                self.manager.handle_timeout(self.now);
+                self.manager.handle_timeout(self.manager_now());
             }
             self.pump()?;
         }
@@ -220,6 +252,14 @@ impl<'a> Cluster<'a> {
         Ok(Run { waiting, tenants: self.manager.statement(self.now), ..self.ledger.finish() })
     }
 
+    fn has_manager(&self) -> bool {
+        self.mayhem.as_ref().is_none_or(|mayhem| mayhem.manager_runs)
+    }
+
+    fn manager_now(&self) -> Time {
+        self.now + self.manager_skew
+    }
+
     fn begin_step(&mut self) -> Result<(), Violation> {
         let step = self.next_step;
         self.next_step += 1;
@@ -228,9 +268,7 @@ impl<'a> Cluster<'a> {
             self.changes.next_if(|change| change.step == step && !change.starts)
         {
             self.wanted[vm.0 as usize] = false;
-            // It is unknown only to a manager that has lost its memory.
-            _ = self.manager.remove(self.now, vm);
-            self.pump()?;
+            self.request(Errand::Remove(vec![vm]))?;
         }
         for host in self.scenario.fleet.ids() {
             if self.agent(host).is_some() && !self.nodes[host.index()].sampler_frozen {
@@ -240,53 +278,16 @@ impl<'a> Cluster<'a> {
         self.pump()?;
         while let Some(Change { vm, .. }) = self.changes.next_if(|change| change.step == step) {
             self.wanted[vm.0 as usize] = true;
-            self.submit(vm)?;
+            self.request(Errand::Place(vm))?;
         }
         Ok(())
     }
 
-    fn do_chore(&mut self) -> Result<(), Violation> {
-        match self.ledger.take_chore(self.now) {
-            Some(Chore::Submit(job)) => {
-                _ = self.manager.submit(
-                    self.now,
-                    self.scenario
-                        .trace
-                        .gang(job, self.scenario.fleet)
-                        .map(|vm| (vm, None))
-                        .collect(),
-                )
-            }
-            Some(Chore::Stop(vms)) => {
-                vms.into_iter().for_each(|vm| _ = self.manager.remove(self.now, vm))
-            }
-            None => {}
-        }
-        self.pump()
-    }
-
-    fn is_wanted(&self, vm: VmId) -> bool {
-        match Seat::of(vm) {
-            Some(seat) => {
-                self.ledger.host_of(vm).is_some()
-                    && !self.ledger.is_done(seat)
-                    && !self.recalled.contains(&vm)
-            }
-            None => self.wanted[vm.0 as usize],
-        }
-    }
-
-    fn submit(&mut self, vm: VmId) -> Result<(), Violation> {
-        // It is refused only if it is still stopping, on a host that is cut off.
-        if self.manager.place(self.now, self.scenario.trace.vm(vm).vm.clone(), None).is_err() {
-            self.wanted[vm.0 as usize] = false;
-        }
-        self.pump()
-    }
-
     fn wake_up(&mut self, wakeup: Wakeup, host: HostId) -> Result<(), Violation> {
         match wakeup {
-            Wakeup::Booted if self.nodes[host.index()].boot_hangs => {}
+            Wakeup::Booted
+                if self.nodes[host.index()].boot_hangs
+                    || self.ledger.power(host) != Power::Booting => {}
             Wakeup::Booted => {
                 self.happen(host, EventKind::Ready)?;
                 self.start_agent(host);
@@ -298,20 +299,35 @@ impl<'a> Cluster<'a> {
 
     fn start_agent(&mut self, host: HostId) {
         let Scenario { trace, fleet, .. } = self.scenario;
-        let running = self.ledger.residents(host).iter().map(|&vm| trace.vm(vm).vm.clone());
-        self.nodes[host.index()].agent =
-            Some(Agent::new(self.now, fleet.host(host).clone(), trace.step(), running));
+        let (running, node) = (self.residents(host), &mut self.nodes[host.index()]);
+        node.agent =
+            Some(Agent::new(self.now + node.skew, fleet.host(host).clone(), trace.step(), running));
         self.connect(host);
     }
 
+    fn residents(&self, host: HostId) -> Vec<Arc<Vm>> {
+        let Scenario { trace, fleet, .. } = self.scenario;
+        let describe = |&vm: &VmId| {
+            Seat::of(vm).map_or_else(
+                || Some(trace.vm(vm).vm.clone()),
+                |seat| trace.gang(seat.job, fleet).nth(seat.member),
+            )
+        };
+        self.ledger.residents(host).iter().filter_map(describe).collect()
+    }
+
     fn connect(&mut self, host: HostId) {
-        if self.nodes[host.index()].link == Link::Up {
-            let (epoch, terms, policy) =
-                (self.manager.config().epoch, self.manager.terms(), self.agent_policy.clone());
-            self.with_agent(host, |agent, now, out| {
-                _ = agent.connect(now, epoch, terms, policy, out)
-            });
+        match &mut self.mayhem {
+            Some(mayhem) => mayhem.dial(self.now, host),
+            None if self.nodes[host.index()].link == Link::Up => self.greet(host),
+            None => {}
         }
+    }
+
+    fn greet(&mut self, host: HostId) {
+        let (epoch, terms, policy) =
+            (self.manager.config().epoch, self.manager.terms(), self.agent_policy.clone());
+        self.with_agent(host, |agent, now, out| _ = agent.connect(now, epoch, terms, policy, out));
     }
 
     fn with_agent(
@@ -321,10 +337,18 @@ impl<'a> Cluster<'a> {
     ) {
         let node = &mut self.nodes[host.index()];
         let Some(agent) = &mut node.agent else { return };
-        call(agent, self.now, &mut self.outbox);
+        call(
+            agent,
+            if node.skew.is_zero() { self.now } else { self.now + node.skew },
+            &mut self.outbox,
+        );
         if let Some(due) = agent.next_deadline().filter(|&due| node.timer.replace(due) != Some(due))
         {
-            self.wakeups.push(Reverse((due, Wakeup::AgentTimer, host)));
+            self.wakeups.push(Reverse((
+                behind(due, node.skew).max(self.now),
+                Wakeup::AgentTimer,
+                host,
+            )));
         }
         for effect in self.outbox.drain(..) {
             self.pending.push_back((host, effect));
@@ -338,13 +362,18 @@ impl<'a> Cluster<'a> {
     /// Carries out effects, and the effects of those, until there are none.
     fn pump(&mut self) -> Result<(), Violation> {
         loop {
+            if self.mayhem.is_some() {
+                self.commit()?;
+            }
             while let Some(effect) = self.manager.poll_effect() {
                 self.perform_for_manager(effect)?;
             }
             match self.pending.pop_front() {
                 Some((from, agent::Effect::Send(message))) => {
                     self.messages += 1;
-                    if self.nodes[from.index()].link == Link::Up {
+                    if let Some(mayhem) = &mut self.mayhem {
+                        mayhem.send(self.now, from, network::Load::Up(message));
+                    } else if self.nodes[from.index()].link == Link::Up {
                         self.manager.handle_message(self.now, from, message);
                     }
                 }
@@ -362,6 +391,9 @@ impl<'a> Cluster<'a> {
             manager::Effect::Broadcast { to, message } => {
                 to.into_iter().for_each(|to| self.deliver(to, &message))
             }
+            // A power driver does nothing to a host that is on, as one may be that rose by itself.
+            manager::Effect::PowerOn(host)
+                if self.mayhem.is_some() && self.ledger.power(host) != Power::Asleep => {}
             manager::Effect::PowerOn(host) => {
                 self.happen(host, EventKind::Wake)?;
                 self.wakeups.push(Reverse((
@@ -378,7 +410,7 @@ impl<'a> Cluster<'a> {
             }) => {
                 let rest = self.manager.config().limits.vm_rest;
                 // A manager that has restarted does not know of earlier moves.
-                let knows = self.manager.config().epoch == Epoch(1);
+                let knows = self.manager.config().epoch == Epoch(1) && self.manager_skew.is_zero();
                 if knows
                     && self.moved_at.get(&vm.id).is_some_and(|&moved_at| self.now < moved_at + rest)
                 {
@@ -408,79 +440,12 @@ impl<'a> Cluster<'a> {
 
     fn deliver(&mut self, to: HostId, message: &ToAgent) {
         self.messages += 1;
-        if self.nodes[to.index()].link == Link::Up {
-            let epoch = self.manager.config().epoch;
+        let epoch = self.manager.config().epoch;
+        if let Some(mayhem) = &mut self.mayhem {
+            mayhem.send(self.now, to, network::Load::Down(epoch, message.clone()));
+        } else if self.nodes[to.index()].link == Link::Up {
             self.with_agent(to, |agent, now, out| agent.handle_message(now, epoch, message, out));
         }
-    }
-
-    /// The simulated hypervisor.
-    fn perform_on_host(&mut self, host: HostId, command: Command) -> Result<(), Violation> {
-        match command {
-            Command::Start { vm, .. } if self.nodes[host.index()].starts_fail => {
-                self.tell_agent(host, HostEvent::Arrived { vm: vm.id, running: false })
-            }
-            Command::Start { vm, .. } => {
-                self.happen(host, EventKind::Start { vm: vm.id })?;
-                self.tell_agent(host, HostEvent::Arrived { vm: vm.id, running: true });
-            }
-            Command::Stop(vm) if self.is_wanted(vm) => {
-                return Err(self.ledger.violation(host, "a VM was stopped unasked"));
-            }
-            Command::Stop(vm) if self.ledger.host_of(vm) != Some(host) => {}
-            Command::Stop(vm) => {
-                self.end_transfer(vm, Outcome::Failed)?;
-                self.happen(host, EventKind::Stop { vm })?;
-                self.moved_at.remove(&vm);
-                self.tell_agent(host, HostEvent::Stopped(vm));
-            }
-            Command::Migrate { vm, target } => {
-                let to = self
-                    .manager
-                    .find(&target.name)
-                    .ok_or_else(|| self.ledger.violation(host, "a VM was sent to no known host"))?;
-                self.happen(to, EventKind::MigrateBegin { vm, from: host })?;
-                let (memory, link) = (
-                    self.scenario.trace.footprint(vm).memory,
-                    self.scenario.fleet.host(host).network,
-                );
-                self.transfers.begin(self.now, vm, memory, (host, link), (to, target.network));
-            }
-            Command::Receive(vm) => {
-                self.tell_agent(
-                    host,
-                    HostEvent::Arrived {
-                        vm: vm.id,
-                        running: self.ledger.host_of(vm.id) == Some(host),
-                    },
-                );
-            }
-            Command::PowerOff => {
-                if self.nodes[host.index()]
-                    .agent
-                    .take()
-                    .is_some_and(|agent| !agent.roster().is_empty())
-                {
-                    return Err(self.ledger.violation(host, "a host slept with a reservation"));
-                }
-                self.happen(host, EventKind::Sleep)?;
-                self.manager.handle_powered_off(self.now, host);
-            }
-        }
-        Ok(())
-    }
-
-    fn end_transfer(&mut self, vm: VmId, outcome: Outcome) -> Result<(), Violation> {
-        let Some([from, to]) = self.transfers.remove(self.now, vm) else { return Ok(()) };
-
-        if outcome == Outcome::Moved {
-            self.moved_at.insert(vm, self.now);
-            self.happen(to, EventKind::MigrateEnd { vm, from })?;
-        } else {
-            self.happen(to, EventKind::MigrateAbort { vm, from })?;
-        }
-        self.tell_agent(from, HostEvent::Migrated { vm, outcome });
-        Ok(())
     }
 
     fn happen(&mut self, host: HostId, kind: EventKind) -> Result<(), Violation> {

@@ -29,6 +29,8 @@ pub(super) struct Gang {
     pub unfinished: usize,
     pub placed: usize,
     pub first_start: Time,
+    /// It is remembered, since a start that was on its way may yet land.
+    pub is_abandoned: bool,
     since: Time,
     /// `None` after a member has moved.
     pub network: Option<f64>,
@@ -57,6 +59,7 @@ impl Gang {
             unfinished: size,
             placed: 0,
             first_start: now,
+            is_abandoned: false,
             since: now,
             network: None,
             slowest: 0.0,

@@ -78,6 +78,19 @@ impl<'a> Jobs<'a> {
             .unwrap_or_default()
     }
 
+    pub fn are_done(&self) -> bool {
+        self.submitted == self.gangs.len() && self.open == 0 && self.vms_running == 0
+    }
+
+    pub fn abandon(&mut self, now: Time, job: usize) -> Vec<VmId> {
+        let gang = self.change(now, job);
+        gang.members.iter_mut().for_each(|member| member.done = true);
+        gang.is_abandoned = true;
+        let was_open = std::mem::take(&mut gang.unfinished) > 0;
+        self.open -= usize::from(was_open);
+        (0..self.trace.jobs()[job].size as usize).map(|member| Seat { job, member }.id()).collect()
+    }
+
     pub fn keep_progress(&mut self, seat: Seat, keep: bool) {
         self.gangs[seat.job].iter_mut().for_each(|gang| gang.members[seat.member].paused = keep);
     }
@@ -120,7 +133,7 @@ impl<'a> Jobs<'a> {
         }
         let change = isize::from(new.host.is_some()) - isize::from(old.host.is_some());
         gang.placed = gang.placed.strict_add_signed(change);
-        if gang.placed == 0 && gang.unfinished == 0 {
+        if gang.placed == 0 && gang.unfinished == 0 && !gang.is_abandoned {
             self.gangs[seat.job] = None;
         }
         (self.vms_running, self.last_news) = (self.vms_running.strict_add_signed(change), now);

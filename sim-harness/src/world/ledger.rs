@@ -129,6 +129,21 @@ impl<'a> Ledger<'a> {
         )
     }
 
+    /// Its owner has given up on this job. Gives its VMs.
+    pub fn abandon(&mut self, job: usize) -> Vec<VmId> {
+        self.jobs.abandon(self.now, job)
+    }
+
+    /// Whether every job has come and gone.
+    pub fn are_jobs_done(&self) -> bool {
+        self.jobs.are_done()
+    }
+
+    /// The VMs that are migrating to a host.
+    pub fn inbound(&self, host: HostId) -> &[VmId] {
+        &self.hosts[host.index()].inbound
+    }
+
     /// Whether this VM, if it is stopped early, will go on from where it was.
     pub fn keep_progress(&mut self, seat: Seat, keep: bool) {
         self.jobs.keep_progress(seat, keep)

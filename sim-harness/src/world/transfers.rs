@@ -85,6 +85,18 @@ impl<H: Clone + Eq + Hash> Transfers<H> {
             .min()
     }
 
+    /// From now on this transfer takes its share of the links, and gets no nearer its end.
+    pub fn stall(&mut self, now: Time, vm: VmId) {
+        let Some(flow) = self.by_vm.get(&vm).map(|&key| &mut self.flows[key]) else { return };
+        (flow.megabits_left, flow.rate) = (f64::INFINITY, Mbps(0.0));
+        let links = flow.links;
+        self.reshare(now, links);
+    }
+
+    pub fn is_stalled(&self, vm: VmId) -> bool {
+        self.by_vm.get(&vm).is_some_and(|&key| self.flows[key].megabits_left.is_infinite())
+    }
+
     /// Ends or aborts a transfer, and gives its source and destination.
     pub fn remove(&mut self, now: Time, vm: VmId) -> Option<[H; 2]> {
         let key = self.by_vm.swap_remove(&vm)?;
