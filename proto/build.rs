@@ -17,6 +17,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         "VmInfo",
         "Recommendation",
         "Explanation",
+        "Savings",
+        "Energy",
         "TenantList",
         "TenantInfo",
     ]

@@ -19,7 +19,7 @@ pub struct Reading {
     format: Option<Format>,
     /// Time between samples [default: 300s, or a plain CSV's own]
     #[arg(long, value_parser = quantity::duration, value_name = "DURATION")]
-    step: Option<Duration>,
+    pub step: Option<Duration>,
     /// Cores of VMs whose trace gives none. A list is dealt over the VMs in equal blocks [default: 1]
     #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..), value_name = "LIST")]
     vm_cores: Vec<u32>,
@@ -61,7 +61,7 @@ impl Reading {
         self.read_quietly(path).inspect(|trace| trace.notes.iter().for_each(output::note))
     }
 
-    fn read_quietly(&self, path: &Path) -> Result<Trace, InputError> {
+    pub fn read_quietly(&self, path: &Path) -> Result<Trace, InputError> {
         let sizes = Sizes {
             cores: self.vm_cores.clone(),
             core_mhz: self.vm_mhz.iter().copied().map(Mhz).collect(),

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 use std::{fmt, io};
 
+use ebb_advise::PrometheusError;
 use ebb_core::policy::PolicyError;
 use ebb_manager::ServerError;
 use ebb_sim::compare::SweepError;
@@ -36,6 +37,10 @@ pub fn report(result: anyhow::Result<()>) -> ExitCode {
         || error.is::<PolicyError>()
         || error.is::<ScenarioError>()
         || error.is::<SweepError>()
+        || matches!(
+            error.downcast_ref(),
+            Some(PrometheusError::Refused { .. } | PrometheusError::NoHistory(_))
+        )
         || error.downcast_ref().is_some_and(|error| !matches!(error, CaseError::Violation(_)))
         || error
             .downcast_ref()

@@ -8,11 +8,11 @@ mod summary;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use commands::connection::Connection;
 use commands::{
-    agent, certs, chaos, classify, client, compare, demo, doctor, experiment, manager, opennebula,
-    orders, place, policies, sim, store, tenants, wake_all,
+    advise, agent, certs, chaos, classify, client, compare, dashboard, demo, doctor, experiment,
+    manager, manual, opennebula, orders, place, policies, savings, sim, store, tenants, wake_all,
 };
 use ebb_core::policy::Registry;
 
@@ -27,6 +27,8 @@ struct Cli {
 enum Command {
     /// Replay a day on a manager and 200 agents that talk gRPC over loopback
     Demo(demo::Args),
+    /// Say what Ebb would have saved on your own history. It changes nothing
+    Advise(Box<advise::Args>),
     /// Replay a trace in virtual time, and report the energy saved
     Sim(sim::Args),
     /// Replay many policies, traces and seeds, and compare them
@@ -53,6 +55,10 @@ enum Command {
     Place(place::Args),
     /// Stop a VM or a job on a running cluster
     Stop(client::Named),
+    /// Show the energy saved against keeping every host awake
+    Savings(Connection),
+    /// Serve a manager's dashboard on this machine, with your certificate
+    Dashboard(dashboard::Args),
     /// Show each tenant's use, loans, spending and waits
     Tenants(Connection),
     /// Say why a VM or a host is as it is
@@ -72,12 +78,21 @@ enum Command {
     Store(store::Args),
     /// Set up mutual TLS, and add, remove or renew certificates
     Certs(certs::Args),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages to a folder
+    Man { folder: std::path::PathBuf },
 }
 
 /// Runs the command line, with these policies.
 pub fn main(registry: Registry) -> ExitCode {
     exit::report(match Cli::parse().command {
         Command::Demo(args) => demo::run(&args, &registry),
+        Command::Advise(args) => advise::run(&args),
+        Command::Savings(connection) => savings::run(&connection),
+        Command::Dashboard(args) => dashboard::run(args),
+        Command::Completions { shell } => manual::completions(Cli::command(), shell),
+        Command::Man { folder } => manual::man_pages(Cli::command(), &folder),
         Command::Sim(args) => sim::run(&args, &registry),
         Command::Compare(args) => compare::run(&args, &registry),
         Command::Experiment(args) => experiment::run(&args),

@@ -103,13 +103,15 @@ impl Drop for Progress {
     }
 }
 
-/// `RUST_LOG` overrides the default filter.
+/// `RUST_LOG` overrides the default filter, and `EBB_LOG=json` makes each line a JSON object.
 pub fn start_logging(default: &str) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default));
-    tracing_subscriber::fmt()
+    let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
-        .with_ansi(io::stderr().is_terminal())
-        .with_writer(io::stderr)
-        .init();
+        .with_writer(io::stderr);
+    match std::env::var("EBB_LOG").is_ok_and(|format| format.eq_ignore_ascii_case("json")) {
+        true => logger.json().flatten_event(true).init(),
+        false => logger.with_ansi(io::stderr().is_terminal()).init(),
+    }
 }

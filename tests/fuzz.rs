@@ -142,7 +142,7 @@ proptest! {
         policy in select(&["ebb", "ecocloud", "eamdobp", "pabfd", "emls"][..]),
         inputs in prop::collection::vec((0..3u32, any_message(), prop::option::weighted(0.2, damage()), 0..16usize), 1..120),
     ) {
-        let config = manager::Config { epoch: Epoch(2), seed: 1, limits: Default::default(), admission: true, review_period: STEP, reply_timeout: Duration::from_secs(1), explain: false };
+        let config = manager::Config { epoch: Epoch(2), seed: 1, limits: Default::default(), admission: true, review_period: STEP, reply_timeout: Duration::from_secs(1), explain: false, invitations_per_second: None };
         let (mut now, mut manager) = (Time::ZERO, Manager::new(Time::ZERO, config, Default::default(), Registry::default().choose(policy)?.build()));
         for spec in fleet(3, "").hosts() {
             let host = manager.register(now, spec.clone());

@@ -61,6 +61,8 @@ pub struct Rules {
     /// The hosts that a power driver can switch on.
     pub wakeable: BTreeSet<String>,
     pub groups: Vec<Group>,
+    /// VMs that never move, from the start.
+    pub pins: BTreeSet<VmId>,
     pub sites: Vec<Site>,
     pub tenancy: Tenancy,
 }

@@ -85,6 +85,11 @@ impl HostSpec {
                 == other.real.as_ref().map(|real| &real.offers)
     }
 
+    /// What a real host with this much memory keeps for itself, by default.
+    pub fn memory_reserve(memory: Mib) -> Mib {
+        (memory * 0.03).max(Mib(2048.0))
+    }
+
     pub fn cpu(&self) -> Mhz {
         self.core_mhz * f64::from(self.cores)
     }

@@ -8,12 +8,14 @@ use ebb_core::{NameId, Vm, VmId};
 use ebb_pki::Role;
 use ebb_proto::v1::cluster_server::Cluster;
 use ebb_proto::{Wire, v1};
+use ebb_sim::LimitsTable;
 use tokio::time::Instant;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
 use crate::access::Gate;
 use crate::driver::{Driver, Handle};
-use crate::{explain, journal, views};
+use crate::{explain, history, journal, views, web};
 
 const VMS_MAX: usize = 2_000_000;
 /// Keeps a job, and the answer about it, under gRPC's limit of 4 MiB a message.
@@ -129,6 +131,7 @@ fn pages<R: Clone, P>(
 impl Cluster for Api {
     type ListHostsStream = Pages<v1::HostPage>;
     type ListVmsStream = Pages<v1::VmPage>;
+    type GetHistoryStream = ReceiverStream<Result<v1::HistoryPart, Status>>;
 
     async fn place(
         &self,
@@ -221,6 +224,67 @@ impl Cluster for Api {
             v1::RecommendationList { recommendations: rows.collect() }
         };
         Ok(Response::new(self.0.ask(list).await?))
+    }
+
+    async fn get_savings(
+        &self,
+        request: Request<v1::GetSavingsRequest>,
+    ) -> Result<Response<v1::Savings>, Status> {
+        self.1.admit(&request, READERS)?;
+        Ok(Response::new(
+            self.0
+                .ask(|driver, now| {
+                    driver.savings.look(now, &driver.manager, &driver.metered);
+                    driver.savings.report(&driver.clock)
+                })
+                .await?,
+        ))
+    }
+
+    async fn get_overview(
+        &self,
+        request: Request<v1::GetOverviewRequest>,
+    ) -> Result<Response<v1::Overview>, Status> {
+        self.1.admit(&request, READERS)?;
+        Ok(Response::new(v1::Overview { html: web::overview(&self.0).await? }))
+    }
+
+    async fn get_history(
+        &self,
+        request: Request<v1::GetHistoryRequest>,
+    ) -> Result<Response<Self::GetHistoryStream>, Status> {
+        self.1.admit(&request, READERS)?;
+        let describe = |driver: &mut Driver, _| {
+            let hosts: Vec<v1::HostSpec> =
+                driver.manager.cluster().hosts().iter().map(|host| host.spec.encode()).collect();
+            (driver.site.history.clone(), hosts, LimitsTable::from(driver.manager.config().limits))
+        };
+        let (folder, hosts, limits) = self.0.ask(describe).await?;
+        let days =
+            folder.and_then(|folder| history::days(&folder).ok()).filter(|days| !days.is_empty());
+        let days = days.ok_or_else(|| {
+            Status::not_found(
+                "the manager has no history yet; it records one at each review in observe mode",
+            )
+        })?;
+        let (sender, parts) = tokio::sync::mpsc::channel(2);
+        tokio::task::spawn_blocking(move || {
+            let send = |part| sender.blocking_send(part).ok();
+            send(Ok(v1::HistoryPart {
+                limits_json: serde_json::json!(limits).to_string(),
+                ..Default::default()
+            }))?;
+            hosts.chunks(PAGE_ROWS).try_for_each(|hosts| {
+                send(Ok(v1::HistoryPart { hosts: hosts.into(), ..Default::default() }))
+            })?;
+            days.into_iter().try_for_each(|(day, path)| match std::fs::read(path) {
+                Ok(bytes) => bytes.chunks(1 << 20).try_for_each(|data| {
+                    send(Ok(v1::HistoryPart { day, data: data.into(), ..Default::default() }))
+                }),
+                Err(error) => send(Err(error.into())),
+            })
+        });
+        Ok(Response::new(ReceiverStream::new(parts)))
     }
 
     async fn list_tenants(

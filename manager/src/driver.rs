@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ebb_clock::Clock;
 use ebb_core::manager::{Effect, HostState, Manager, Record, VmState};
-use ebb_core::{HostId, Time, VmId, Watts};
+use ebb_core::{HostId, Mode, Time, VmId, Watts};
 use ebb_pki::Holder;
 use ebb_proto::{Wire, v1};
 use rustc_hash::FxHashMap;
@@ -14,8 +14,9 @@ use tonic::Status;
 
 use crate::explain::Trials;
 use crate::power::Switch;
+use crate::savings::{self, Savings};
 use crate::store::Store;
-use crate::{Site, StoreError, journal, switchboard};
+use crate::{Site, StoreError, history, journal, switchboard};
 
 /// Past this, handlers wait, and HTTP/2 flow control slows their senders.
 const INBOX_MAX: usize = 4096;
@@ -69,6 +70,12 @@ enum Deferred {
     Reply(Box<dyn FnOnce() + Send>),
 }
 
+impl Deferred {
+    fn needs_store(&self) -> bool {
+        !matches!(self, Self::Send { message, .. } if matches!(message.kind, Some(v1::to_agent::Kind::Invite(_) | v1::to_agent::Kind::Reserve(_))))
+    }
+}
+
 pub(crate) struct Driver {
     pub manager: Manager,
     pub clock: Clock,
@@ -82,6 +89,9 @@ pub(crate) struct Driver {
     /// What each BMC last said.
     pub metered: BTreeMap<String, Option<Watts>>,
     pub trials: Trials,
+    pub savings: Savings,
+    /// The last review that has been accounted for.
+    reviewed: u64,
     /// Calls to `Place` that wait for a verdict.
     watchers: FxHashMap<VmId, Vec<oneshot::Sender<()>>>,
 
@@ -109,6 +119,8 @@ impl Driver {
             store,
             connections,
             last_serial: 0,
+            savings: Savings::default(),
+            reviewed: 0,
             buttons,
             metered,
             trials,
@@ -139,7 +151,7 @@ impl Driver {
             tokio::select! {
                             biased;
                             _ = self.inbox.recv_many(&mut jobs, INBOX_MAX) => {}
-                            () = self.clock.sleep_until(Some(self.manager.next_deadline())) => {}
+                            () = self.clock.sleep_until(Some(self.savings.due.into_iter().fold(self.manager.next_deadline(), Time::min))) => {}
             () = self.store.deposed() => return StoreError::Deposed,
             }
             // Replies that have arrived are heard before a deadline that has passed.
@@ -150,9 +162,32 @@ impl Driver {
                 self.collect_effects(now);
             }
             self.manager.handle_timeout(now);
+            self.keep_accounts(now);
             if let Err(error) = self.commit(now).await {
                 return error;
             }
+        }
+    }
+
+    fn keep_accounts(&mut self, now: Time) {
+        self.savings.look(now, &self.manager, &self.metered);
+        if std::mem::replace(&mut self.reviewed, self.manager.reviews()) == self.manager.reviews() {
+            return;
+        }
+        self.savings.mark_review(now);
+        self.store.keep(savings::DOCUMENT, &self.savings);
+        if let Some(folder) =
+            self.site.history.clone().filter(|_| self.manager.mode() == Mode::Observe)
+        {
+            let rows = history::rows(&self.manager, now);
+            let record = move || {
+                rows.and_then(|rows| {
+                    if rows.is_empty() { Ok(()) } else { history::append(&folder, now, &rows) }
+                })
+            };
+            tokio::task::spawn_blocking(|| {
+                record().inspect_err(|error| tracing::warn!("cannot record the history: {error}"))
+            });
         }
     }
 
@@ -175,7 +210,10 @@ impl Driver {
     async fn commit(&mut self, now: Time) -> Result<(), StoreError> {
         loop {
             self.collect_effects(now);
-            self.store.flush().await?;
+            // An invitation or a reservation binds nobody, so it need not wait for the disk.
+            if self.deferred.is_empty() || self.deferred.iter().any(Deferred::needs_store) {
+                self.store.flush().await?;
+            }
             if self.deferred.is_empty() {
                 return Ok(());
             }
@@ -292,6 +330,7 @@ mod tests {
     fn driver() -> (Driver, Handle, Arc<ebb_clock::Hands>) {
         let config = manager::Config {
             admission: false,
+            invitations_per_second: None,
             epoch: Epoch(1),
             seed: 1,
             limits: Limits::default(),

@@ -1,6 +1,7 @@
 //! Turns the manager's records into log lines, and into changes to the store.
 
-use ebb_core::manager::{Action, Manager, Recommendation, Record};
+use ebb_core::manager::{Action, Host, Manager, Recommendation, Record};
+use ebb_core::message::Purpose;
 use ebb_core::{HostId, Time, VmId};
 use itertools::Itertools;
 use tracing::Level;
@@ -18,6 +19,15 @@ pub(crate) fn describe(manager: &Manager, recommendation: &Recommendation) -> St
             });
             format!("for {purpose}, move {}", moves.join(", "))
         }
+    }
+}
+
+fn reason(source: &Host, purpose: Purpose) -> String {
+    let load = 100.0 * (source.measured_load().cpu / source.spec.cpu());
+    match purpose {
+        _ if source.marks.draining => "an operator is draining its host".into(),
+        Purpose::Consolidation => format!("its host is at {load:.0}% CPU, and could sleep"),
+        _ => format!("its host, at {load:.0}% CPU, is too full"),
     }
 }
 
@@ -43,10 +53,11 @@ fn sentence(manager: &Manager, record: &Record) -> Option<(Level, String)> {
         Record::Stopping { vm } => info(format!("{} is to stop, as asked", vm.name)),
         Record::Stopped { vm } => info(format!("{} no longer runs where it was", vm.name)),
         Record::Migrating { vm, from, to, purpose } => info(format!(
-            "{} is migrating from {} to {}, for {purpose}",
+            "{} is migrating from {} to {}, for {purpose}: {}",
             vm.name,
             name(from),
-            name(to)
+            name(to),
+            reason(manager.cluster().host(*from), *purpose)
         )),
         Record::Migrated { vm, to } => info(format!("{} has arrived on {}", vm.name, name(to))),
         Record::MigrationFailed { vm, to } => {
@@ -69,9 +80,20 @@ fn sentence(manager: &Manager, record: &Record) -> Option<(Level, String)> {
             name(host),
             views::marks(manager.cluster().host(*host)).join(", ")
         )),
-        Record::Sleeping(host) => info(format!("{} is told to sleep", name(host))),
+        Record::Sleeping(host) => info(format!(
+            "{} is told to sleep: it is empty, and the others have room to spare",
+            name(host)
+        )),
         Record::Asleep(host) => info(format!("{} is off", name(host))),
-        Record::Waking(host) => info(format!("{} is being woken", name(host))),
+        Record::Waking(host) => {
+            let Host { roster, marks, .. } = manager.cluster().host(*host);
+            let cause = match roster.vms().next() {
+                Some(vm) => format!("{} needs the room", vm.name),
+                None if marks.held_awake || marks.drilling => "an operator asked".into(),
+                None => "for spare capacity, or to replace a host that costs more".into(),
+            };
+            info(format!("{} is being woken: {cause}", name(host)))
+        }
         Record::WakeFailed(host) => {
             (Level::ERROR, format!("{} did not wake, and is quarantined", name(host)))
         }

@@ -5,14 +5,17 @@ mod access;
 mod api;
 mod driver;
 mod explain;
+mod history;
 mod journal;
 mod links;
 pub mod power;
+mod savings;
 mod server;
 mod settings;
 mod store;
 mod switchboard;
 mod views;
+pub mod web;
 mod windows;
 
 pub use access::Access;

@@ -24,7 +24,7 @@ const QUEUE_MAX: usize = 4096;
 const HOSTS_MAX: usize = 100_000;
 
 /// An agent that sends more is read more slowly.
-const MESSAGES_PER_SECOND: NonZeroU32 = NonZeroU32::new(50_000).unwrap();
+const MESSAGES_PER_SECOND: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
 /// How often a quiet stream's certificate is checked again.
 const RECHECK: Duration = Duration::from_secs(5);
 

@@ -14,6 +14,7 @@ use ebb_sim::InputError;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_stream::StreamExt;
 use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
 use tonic::transport::server::TcpIncoming;
 
 use crate::access::Gate;
@@ -21,12 +22,14 @@ use crate::api::Api;
 use crate::driver::{Driver, Handle};
 use crate::links::Links;
 use crate::store::Store;
-use crate::{Access, Site, StoreError, views};
+use crate::{Access, Site, StoreError, savings, views, web};
 
 /// A whole fleet may dial at once.
 const BACKLOG: u32 = 4096;
 /// How long calls under way get to finish at shutdown.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+/// For new VMs. In a rush of them, each is offered to fewer hosts.
+const INVITATIONS_PER_SECOND: usize = 500;
 const ELECTION_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Config {
@@ -139,10 +142,15 @@ impl Server {
             review_period,
             reply_timeout,
             explain,
+            // The demo and the harness answer at once, however many hosts are asked.
+            invitations_per_second: (clock.speed() > 0.0).then_some(INVITATIONS_PER_SECOND),
         };
         let mut manager = Manager::new(clock.now(), config, site.rules.clone(), policy.build());
         manager.restore(clock.now(), self.stored);
-        let (driver, handle) = Driver::new(manager, clock, policy.to_string(), site, self.store);
+        let savings = self.store.document(savings::DOCUMENT)?.unwrap_or_default();
+        let (mut driver, handle) =
+            Driver::new(manager, clock, policy.to_string(), site, self.store);
+        driver.savings = savings;
         // Connections outlive this call unless they are told that it has ended.
         let ended = shutdown.child_token();
         let _end = ended.clone().drop_guard();
@@ -164,14 +172,16 @@ impl Server {
         let incoming = incoming.filter(|accepted| {
             accepted.as_ref().map_or(true, |connection| gate.accepts(connection))
         });
-        let serving = server
-            .http2_keepalive_interval(Some(KEEP_ALIVE))
-            .http2_keepalive_timeout(Some(KEEP_ALIVE))
-            .add_service(health_service)
+        let services = Routes::new(health_service)
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             .add_service(ClusterServer::new(Api(handle.clone(), gate.clone())))
-            .add_service(AgentLinkServer::new(Links(handle, gate.clone())))
+            .add_service(AgentLinkServer::new(Links(handle.clone(), gate.clone())));
+        let serving = server
+            .accept_http1(true)
+            .http2_keepalive_interval(Some(KEEP_ALIVE))
+            .http2_keepalive_timeout(Some(KEEP_ALIVE))
+            .add_routes(web::serve_beside(services.into_axum_router(), handle, gate.clone()).into())
             .serve_with_incoming_shutdown(incoming, ended.cancelled());
         tracing::info!(%policy, %mode, %epoch, "listening on {listen}");
         let driving = async {

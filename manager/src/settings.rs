@@ -28,6 +28,8 @@ pub struct Site {
     pub rules: Rules,
     /// With none, nothing outlives the process, and real hosts are refused.
     pub store: Option<Location>,
+    /// Where samples are kept in observe mode.
+    pub(crate) history: Option<PathBuf>,
     /// Every host that the file names, with its power drivers in the order to try them.
     pub switches: BTreeMap<String, Vec<Switch>>,
     /// Every VM that a group names.
@@ -51,6 +53,7 @@ struct File {
     tls: Option<PathBuf>,
     store: String,
     etcd_tls: Option<PathBuf>,
+    history: Option<PathBuf>,
     /// For simulated hosts only.
     speed: Option<f64>,
     #[serde(default)]
@@ -126,6 +129,12 @@ impl File {
             affinity: table.keep,
             vms: table.vms.iter().map(|name| VmId::named(name)).collect(),
         };
+        let store = Location::parse(&self.store, self.etcd_tls.as_deref(), folder)?;
+        let beside_store = if let Location::File(path) = &store {
+            Some(path.with_extension("history"))
+        } else {
+            None
+        };
         Ok(Site {
             rules: Rules {
                 mode: self.mode,
@@ -143,10 +152,12 @@ impl File {
                     .map(|host| host.name.clone())
                     .collect(),
                 groups: self.groups.iter().map(group).collect(),
+                pins: Default::default(),
                 sites: read_sites(&self.sites, folder, Some(0))?.0,
                 tenancy: read_tenancy(&self.tenants, &self.budget, None)?,
             },
-            store: Some(Location::parse(&self.store, self.etcd_tls.as_deref(), folder)?),
+            store: Some(store),
+            history: self.history.map(|history| folder.join(history)).or(beside_store),
             grouped_vms: self.groups.into_iter().flat_map(|group| group.vms).unique().collect(),
             switches: self.hosts.into_iter().map(|host| (host.name, host.power)).collect(),
             time_zone: (!self.windows.is_empty()).then_some(zone),
@@ -219,6 +230,11 @@ impl Config {
 pub(crate) fn when(clock: &Clock, time: Time) -> String {
     match jiff::Timestamp::from_second((time.0 / 1000) as i64) {
         Ok(instant) if clock.is_unix() => instant.to_string(),
-        _ => format!("at {} s", time.0 / 1000),
+        _ => format!(
+            "at {}:{:02}:{:02}",
+            time.0 / 3_600_000,
+            time.0 / 60_000 % 60,
+            time.0 / 1000 % 60
+        ),
     }
 }

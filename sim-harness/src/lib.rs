@@ -27,6 +27,7 @@ pub mod experiment;
 mod fleet;
 mod input;
 mod limits;
+pub mod page;
 pub mod quantity;
 mod results;
 mod scenario;

@@ -6,6 +6,7 @@ use ebb_core::policy::{Choice, PolicyError};
 use ebb_core::{Capacity, HostId, Limits, Mhz, Mib, Time, Vm, VmId};
 use ordered_float::OrderedFloat;
 
+use crate::trace::TraceVm;
 use crate::{Fleet, Trace};
 
 #[derive(Clone, Copy, Debug)]
@@ -105,7 +106,7 @@ pub struct Placement {
 
 impl Placement {
     /// Each VM in turn goes to the host with the lowest allocated CPU share that has the RAM and
-    /// cores for it.
+    /// cores for it, unless the fleet knows the host that its history names.
     pub fn first(trace: &Trace, fleet: &Fleet) -> Self {
         let overcommit = fleet.limits.memory_overcommit;
         let mut hosts: Vec<_> = fleet
@@ -115,10 +116,21 @@ impl Placement {
             .collect();
         let mut order: BTreeSet<_> = fleet.ids().map(|id| (OrderedFloat(0.0), id)).collect();
         let mut placement = Self { on_host: vec![Vec::new(); hosts.len()], waiting: Vec::new() };
-        for vm in trace.vms().iter().filter(|entry| entry.runs_in(0)).map(|entry| &entry.vm) {
+        let home = |entry: &TraceVm| fleet.history_names.get(entry.first_host.as_deref()?).copied();
+        let (at_home, others): (Vec<_>, Vec<_>) = trace
+            .vms()
+            .iter()
+            .filter(|entry| entry.runs_in(0))
+            .partition(|entry| home(entry).is_some());
+        for entry in at_home.into_iter().chain(others) {
+            let vm = &entry.vm;
             let fits =
                 |(_, id): &(_, HostId)| hosts[id.index()].0.fit(hosts[id.index()].2, vm).is_ok();
-            let Some(key @ (_, id)) = order.iter().copied().find(fits) else {
+            let own = home(entry).map(|id| {
+                (OrderedFloat(hosts[id.index()].1 / hosts[id.index()].0.resources.cpu), id)
+            });
+            let Some(key @ (_, id)) = own.into_iter().chain(order.iter().copied()).find(fits)
+            else {
                 placement.waiting.push(vm.id);
                 continue;
             };

@@ -20,10 +20,10 @@ const ELECTION_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Address {
     /// Where the manager listens. Separate several, of which one leads, with commas
     #[arg(long, env = "EBB_MANAGER", default_value = ebb_proto::DEFAULT_ADDRESS, value_name = "ADDRESS")]
-    manager: String,
+    pub manager: String,
     /// Your folder from `ebb certs`, if the manager uses TLS
     #[arg(long, env = "EBB_TLS", value_name = "FOLDER")]
-    tls: Option<PathBuf>,
+    pub tls: Option<PathBuf>,
 }
 
 impl Address {
@@ -36,7 +36,7 @@ impl Address {
     }
 
     /// To the one that leads. Of several, none may for a moment.
-    async fn connect(&self) -> anyhow::Result<Channel> {
+    pub async fn connect(&self) -> anyhow::Result<Channel> {
         let (managers, started) = (self.endpoints()?, Instant::now());
         loop {
             let dial = |manager: &Endpoint| {
@@ -51,6 +51,23 @@ impl Address {
                 Err(_) => tokio::time::sleep(ELECTION_TIMEOUT / 100).await,
             }
         }
+    }
+
+    #[tokio::main(flavor = "current_thread")]
+    pub async fn call<T>(
+        &self,
+        call: impl AsyncFnOnce(ClusterClient<Channel>) -> Result<T, Status>,
+    ) -> anyhow::Result<T> {
+        call(ClusterClient::new(self.connect().await?)).await.map_err(|status| {
+            match status.code() {
+                Code::InvalidArgument | Code::AlreadyExists | Code::NotFound => {
+                    BadInput(status.message().into()).into()
+                }
+                // A status with a source came from the transport, and not from the manager.
+                _ if std::error::Error::source(&status).is_some() => self.unreachable(&status),
+                _ => anyhow!("{}", status.message()),
+            }
+        })
     }
 
     fn unreachable(&self, error: &(dyn std::error::Error + 'static)) -> anyhow::Error {
@@ -72,21 +89,11 @@ pub struct Connection {
 }
 
 impl Connection {
-    #[tokio::main(flavor = "current_thread")]
-    pub async fn call<T>(
+    pub fn call<T>(
         &self,
         call: impl AsyncFnOnce(ClusterClient<Channel>) -> Result<T, Status>,
     ) -> anyhow::Result<T> {
-        call(ClusterClient::new(self.address.connect().await?)).await.map_err(|status| match status
-            .code()
-        {
-            Code::InvalidArgument | Code::AlreadyExists | Code::NotFound => {
-                BadInput(status.message().into()).into()
-            }
-            // A status with a source came from the transport, and not from the manager.
-            _ if std::error::Error::source(&status).is_some() => self.address.unreachable(&status),
-            _ => anyhow!("{}", status.message()),
-        })
+        self.address.call(call)
     }
 
     pub fn hosts(&self) -> anyhow::Result<Vec<v1::HostInfo>> {

@@ -68,7 +68,7 @@ fn show(scenario: &Scenario, screen: &ProgressBar, progress: &Progress) {
     let say = |line: String| screen.suspend(|| output::note(line));
     if progress.step == 1 {
         say(format!(
-            "A manager and {hosts} agents are talking gRPC on {}. Their hosts are simulated.\n",
+            "A manager and {hosts} agents are talking gRPC on {0}. Their hosts are simulated.\nWatch them at http://{0}/ while this runs; --speed 200 makes it last.\n",
             progress.manager
         ));
     }

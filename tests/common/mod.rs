@@ -171,3 +171,13 @@ impl Scratch {
 pub fn figure(results: &Value, key: &str) -> f64 {
     results[key].as_f64().unwrap_or_else(|| panic!("no `{key}` in {results}"))
 }
+
+/// What a command prints. It must succeed.
+#[track_caller]
+pub fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let [out, errors] =
+        [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    assert!(output.status.success(), "{command:?}: {out}{errors}");
+    out
+}

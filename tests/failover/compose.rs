@@ -14,12 +14,6 @@ struct Compose {
     ports: [u16; 2],
 }
 
-fn output(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
 fn docker(arguments: &str) -> String {
     output(Command::new("docker").args(arguments.split(' ')))
 }

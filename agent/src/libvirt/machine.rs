@@ -13,9 +13,6 @@ use super::connection::Connection;
 use crate::domain::storage_offer;
 use crate::settings::Settings;
 
-/// The host keeps this share of its RAM for itself, and at least `RESERVE_MIN`.
-const RESERVE_SHARE: f64 = 0.03;
-const RESERVE_MIN: Mib = Mib(2048.0);
 const DEFAULT_LINK: Mbps = Mbps(1000.0);
 const DEFAULT_SLEEP_POWER: Watts = Watts(10.0);
 const DEFAULT_BOOT: Duration = Duration::from_secs(300);
@@ -58,7 +55,7 @@ pub(super) fn spec(
             .core_mhz
             .or(rated_khz.map(|khz| khz / 1000.0))
             .unwrap_or(node.mhz.into())),
-        memory: memory - given.memory_reserve.unwrap_or((memory * RESERVE_SHARE).max(RESERVE_MIN)),
+        memory: memory - given.memory_reserve.unwrap_or(HostSpec::memory_reserve(memory)),
         network: given.network.or(link.map(Mbps)).unwrap_or(DEFAULT_LINK),
         power,
         sleep_power: given.sleep_watts.map_or(DEFAULT_SLEEP_POWER, Watts),

@@ -81,6 +81,10 @@ impl Manager {
         self.window_open = open;
     }
 
+    pub fn risk(&self) -> Option<f64> {
+        self.policy.risk()
+    }
+
     pub fn mode(&self) -> Mode {
         self.rules.mode
     }
@@ -157,7 +161,7 @@ impl Manager {
     }
 
     /// Why this VM cannot leave its host, whatever the purpose.
-    pub(super) fn why_anchored(&self, vm: VmId) -> Option<Stays> {
+    pub fn why_anchored(&self, vm: VmId) -> Option<Stays> {
         let known = &self.vms.get(&vm)?.vm;
         match known.anchor() {
             Some(anchor) => Some(Stays::Anchor(anchor.into())),

@@ -71,6 +71,15 @@ impl Host {
         self.capacity.utilisation(&(*self.roster.load() + Load::of(guest)))
     }
 
+    /// What its VMs and the host itself demanded in the last sample. A VM with none counts as idle.
+    pub fn measured_load(&self) -> crate::Resources {
+        self.roster
+            .running()
+            .filter(|guest| guest.is_measured())
+            .map(|guest| guest.demand)
+            .fold(self.roster.overhead(), |sum, demand| sum + demand)
+    }
+
     /// What its curve says it draws. `None` if it is unreachable.
     pub fn modelled_power(&self) -> Option<Watts> {
         match self.state {

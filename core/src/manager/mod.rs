@@ -60,6 +60,8 @@ pub struct Config {
     pub reply_timeout: Duration,
     /// Have agents report every trial.
     pub explain: bool,
+    /// Bounds the invitations for new VMs, though each gets a few.
+    pub invitations_per_second: Option<usize>,
 }
 
 impl Config {
@@ -227,6 +229,9 @@ pub struct Manager {
     duplicates: Vec<(VmId, HostId)>,
     sequence: u64,
     review_at: Time,
+    reviews: u64,
+    /// When the present second began, and the new VMs of the one before and of this.
+    arrival_rate: (Time, usize, usize),
     /// When each woken host may sleep again, soonest first.
     may_sleep_at: VecDeque<(Time, HostId)>,
     /// No later than any round's deadline.
@@ -246,10 +251,11 @@ impl Manager {
         let mut manager = Self {
             farms: Farms::new(now, rules.tenancy.clone()),
             cycle_at: None,
+            pins: rules.pins.clone(),
             rules,
             paused: false,
             window_open: true,
-            pins: BTreeSet::new(),
+
             restraints: Arc::default(),
             apart: Arc::new(apart),
             admission: config.admission.then(|| Arc::new(Admission::new(config.limits.cache))),
@@ -283,6 +289,8 @@ impl Manager {
             sequence: 0,
             review_at: now.next_beat(config.review_period, Duration::ZERO) + config.reply_timeout,
             rounds_due: None,
+            reviews: 0,
+            arrival_rate: (now, 0, 0),
             may_sleep_at: VecDeque::new(),
             effects: VecDeque::new(),
             config,
@@ -305,6 +313,19 @@ impl Manager {
 
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
+    }
+
+    /// Each VM whose RAM is on its way, with its source and its destination.
+    pub fn migrations(&self) -> impl Iterator<Item = (&crate::Guest, HostId, HostId)> {
+        self.moves
+            .values()
+            .filter(|step| step.has_begun())
+            .filter_map(|step| Some((&step.guest, step.source?, step.target)))
+    }
+
+    /// How many times it has reviewed the cluster.
+    pub fn reviews(&self) -> u64 {
+        self.reviews
     }
 
     pub fn migrations_in_flight(&self) -> usize {
@@ -395,6 +416,7 @@ impl Manager {
     }
 
     fn review(&mut self) {
+        self.reviews += 1;
         self.resume_inherited();
         self.chase_moves();
         self.chase_stops();

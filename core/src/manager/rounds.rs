@@ -10,6 +10,7 @@ use crate::{Guest, HostId, OpId, Role, SiteId, Time, Watts};
 
 /// Past this, new VMs queue for a round.
 const OPEN_ROUNDS_MAX: usize = 256;
+const INVITATIONS_MIN: usize = 2;
 /// Once most have answered and one has bid, the rest get this share of the reply timeout.
 const STRAGGLER_SHARE: u32 = 50;
 
@@ -175,6 +176,8 @@ impl Manager {
         before.sort_unstable();
         let wanted =
             if round.second_wave { sizes.second.saturating_add(before.len()) } else { sizes.first };
+        let wanted =
+            if round.source.is_none() { wanted.min(self.affordable_invitations()) } else { wanted };
         let awake = self.cluster.awake().len();
         let fresh =
             |host: &&Host| round.may_invite(host) && before.binary_search(&host.id).is_err();
@@ -210,6 +213,16 @@ impl Manager {
         let message = ToAgent::Invite { op, offer: round.offer.clone() };
         self.effects.push_back(Effect::Broadcast { to: round.invited.clone(), message });
         self.await_replies(op, round);
+    }
+
+    fn affordable_invitations(&mut self) -> usize {
+        let Some(budget) = self.config.invitations_per_second else { return usize::MAX };
+        let (began, before, count) = &mut self.arrival_rate;
+        if let seconds @ 1.. = self.cluster.now.since(*began).as_secs() {
+            (*began, *before, *count) = (self.cluster.now, *count / seconds as usize, 0);
+        }
+        *count += 1;
+        (budget / *count.max(before)).max(INVITATIONS_MIN)
     }
 
     fn await_replies(&mut self, op: OpId, mut round: Round) {

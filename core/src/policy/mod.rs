@@ -156,6 +156,11 @@ pub trait ManagerPolicy: Send {
         Vec::new()
     }
 
+    /// The share of host time that it lets be overloaded, if it keeps such a budget.
+    fn risk(&self) -> Option<f64> {
+        None
+    }
+
     /// The only site whose hosts are invited to bid for this new VM.
     fn site_for(&self, _cluster: &Cluster, _offer: &Offer) -> Option<SiteId> {
         None

@@ -102,6 +102,7 @@ fn new_manager(
         review_period: scenario.trace.step(),
         reply_timeout: manager::Config::REPLY_TIMEOUT.min(scenario.trace.step() / 10),
         explain: false,
+        invitations_per_second: None,
     };
     let policy = scenario.policy.build();
     let agent_policy = policy.agent.clone();
@@ -114,7 +115,14 @@ fn new_manager(
 impl<'a> Cluster<'a> {
     /// At time 0: every host awake, and the first VMs spread over them.
     pub fn new(scenario: Scenario<'a>) -> Result<Self, Violation> {
-        Self::with_rules(scenario, scenario.fleet.rules())
+        let pins = scenario
+            .trace
+            .vms()
+            .iter()
+            .filter(|entry| !entry.is_movable)
+            .map(|entry| entry.vm.id)
+            .collect();
+        Self::with_rules(scenario, Rules { pins, ..scenario.fleet.rules() })
     }
 
     /// The same, under an operator's rules.

@@ -42,7 +42,7 @@ enum Style {
 }
 
 fn draw(
-    height: u32,
+    size: (u32, u32),
     x: Axis,
     y: Axis,
     style: Style,
@@ -50,9 +50,9 @@ fn draw(
 ) -> io::Result<String> {
     let (mut svg, counted) = (String::new(), style == Style::Counted);
     let drawn = (|| -> Drawn {
-        let area = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();
+        let area = SVGBackend::with_string(&mut svg, size).into_drawing_area();
         area.fill(&WHITE)?;
-        let labels = if counted { (x.1.end as usize + 1).min(30) } else { 13 };
+        let labels = if counted { (x.1.end as usize + 1).min(30) } else { size.0 as usize / 70 };
         let mut chart = ChartBuilder::on(&area)
             .margin(14)
             .x_label_area_size(44)
@@ -122,7 +122,7 @@ pub(super) fn energy_against_overload(series: &[(String, Vec<Point>)]) -> io::Re
         ),
     );
     draw(
-        480,
+        (WIDTH, 480),
         x,
         Axis("Energy, kWh (modelled)", (low - margin).max(0.0)..high + margin),
         if detailed { Style::Plain } else { Style::Legend },
@@ -163,7 +163,7 @@ pub(super) fn bars(title: &str, bars: &[(Mark, Estimate)]) -> io::Result<String>
     let last = bars.iter().map(|(mark, _)| mark.number).max().unwrap_or(1) as f64;
     let y = Axis(title, up_to(bars.iter().map(|(_, estimate)| bounds(estimate)[1])));
     draw(
-        280,
+        (WIDTH, 280),
         Axis("Policy, by its number in the table", 0.4..last + 0.6),
         y,
         Style::Counted,
@@ -189,7 +189,7 @@ pub(super) fn over_time(
     lines: &[(Mark, Vec<f64>)],
 ) -> io::Result<String> {
     draw(
-        300,
+        (WIDTH, 300),
         Axis("Hours", 0.0..hours),
         Axis(title, up_to([top].into_iter())),
         Style::Plain,
@@ -214,7 +214,7 @@ pub(super) fn over_time(
 pub(super) fn heat_map(map: &HeatMap, hours: f64) -> io::Result<String> {
     let mut area = (0..0, 0..0);
     let axes = draw(
-        260,
+        (WIDTH, 260),
         Axis("Hours", 0.0..hours),
         Axis("Hosts", 0.0..map.hosts as f64),
         Style::Plain,
@@ -243,7 +243,7 @@ pub(crate) fn pareto_front(
         Axis(axes[0], up_to(all().map(|point| point.0))),
         Axis(axes[1], up_to(all().map(|point| point.1 * 1.2))),
     );
-    draw(520, x, y, Style::Legend, |chart| {
+    draw((WIDTH, 520), x, y, Style::Legend, |chart| {
         chart.draw_series(LineSeries::new(front.iter().copied(), colour(0)))?;
         for (index, (name, points, size)) in [
             ("Pareto front", front, 4),
@@ -261,4 +261,44 @@ pub(crate) fn pareto_front(
         }
         Ok(())
     })
+}
+
+/// Named lines over one range of time, as SVG. Each has a value for every point of `times`.
+pub fn lines(
+    size: (u32, u32),
+    [x_title, y_title]: [&str; 2],
+    times: &[f64],
+    series: &[(&str, Vec<f64>)],
+) -> io::Result<String> {
+    let (first, last) =
+        (times.first().copied().unwrap_or(0.0), times.last().copied().unwrap_or(0.0));
+    // The room above the lines is the legend's.
+    let top = up_to(
+        series
+            .iter()
+            .flat_map(|(_, values)| values)
+            .map(|value| value * (1.0 + 0.2 * series.len() as f64)),
+    );
+    draw(
+        size,
+        Axis(x_title, first..last.max(first + 1e-3)),
+        Axis(y_title, top),
+        Style::Legend,
+        |chart| {
+            let group = times.len().div_ceil(size.0 as usize / 2).max(1);
+            let mean = |chunk: &[f64]| chunk.iter().sum::<f64>() / chunk.len() as f64;
+            for (index, (name, values)) in series.iter().enumerate() {
+                let stroke = colour(index).stroke_width(2);
+                let line = LineSeries::new(
+                    times.chunks(group).map(mean).zip(values.chunks(group).map(mean)),
+                    stroke,
+                );
+                chart
+                    .draw_series(line)?
+                    .label(*name)
+                    .legend(move |(x, y)| PathElement::new([(x, y), (x + 18, y)], stroke));
+            }
+            Ok(())
+        },
+    )
 }

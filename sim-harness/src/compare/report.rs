@@ -3,7 +3,7 @@
 use std::io;
 
 use itertools::Itertools;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, PreEscaped, html};
 use plotters::style::RGBColor;
 
 use super::charts::{self, Mark};
@@ -145,33 +145,21 @@ pub(super) fn page(comparison: &Comparison) -> io::Result<String> {
         return Err(io::Error::other("there are no runs to report"));
     };
     let markup = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                link rel="icon" href="data:,";
-                title { "Ebb: policies compared" }
-                style { (PreEscaped(include_str!("report.css"))) }
+        h1 { "Policies compared" }
+        p { @match first.model {
+                Model::Ebb => "Ebb's model. The saving is against keeping every host awake. ",
+                Model::CloudSim => "CloudSim 3.0.3's model, faults included: it deletes idle VMs and ignores RAM. The saving is against its static placement. ",
             }
-            body {
-                h1 { "Policies compared" }
-                p { @match first.model {
-                        Model::Ebb => "Ebb's model. The saving is against keeping every host awake. ",
-                        Model::CloudSim => "CloudSim 3.0.3's model, faults included: it deletes idle VMs and ignores RAM. The saving is against its static placement. ",
-                    }
-                    @if first.warmup_s > 0.0 { "The first " (format!("{:.1}", first.warmup_s / 3600.0)) " h are left out of the table. " }
-                    "Energy is modelled from power curves, not metered." }
-                p.note { (comparison.method()) }
-                (page.table())
-                (page.overview()?)
-                (page.over_time()?)
-                h2 { "Traces" }
-                ul { @for (trace, fleet) in comparison.matrix.traces {
-                    li { (trace.name) ": " (trace.vm_count()) " VMs on " (fleet.hosts().len()) " hosts for " (format!("{:.1}", trace.end().as_secs() / 3600.0)) " h" }
-                } }
-            }
-        }
+            @if first.warmup_s > 0.0 { "The first " (format!("{:.1}", first.warmup_s / 3600.0)) " h are left out of the table. " }
+            "Energy is modelled from power curves, not metered." }
+        p.note { (comparison.method()) }
+        (page.table())
+        (page.overview()?)
+        (page.over_time()?)
+        h2 { "Traces" }
+        ul { @for (trace, fleet) in comparison.matrix.traces {
+            li { (trace.name) ": " (trace.vm_count()) " VMs on " (fleet.hosts().len()) " hosts for " (format!("{:.1}", trace.end().as_secs() / 3600.0)) " h" }
+        } }
     };
-    Ok(markup.into_string())
+    Ok(crate::page::page("Ebb: policies compared", "", markup))
 }

@@ -34,6 +34,8 @@ pub struct Fleet {
     /// The Unix time of a replay's start, in milliseconds.
     origin: i64,
     pub tenancy: Tenancy,
+    /// Where the VMs of a history begin, by the names that it gives its hosts. Usually empty.
+    pub history_names: FxHashMap<String, HostId>,
     /// For each group of a job log that a tenant has.
     tenures: FxHashMap<u32, Tenure>,
     file: FleetFile,
@@ -71,6 +73,9 @@ struct Group {
     boot: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     site: Option<String>,
+    /// Its name is then that of its host.
+    #[serde(skip)]
+    is_one_host: bool,
     /// One rack for them all.
     #[serde(skip_serializing_if = "Option::is_none")]
     rack: Option<String>,
@@ -96,6 +101,7 @@ impl Group {
             watts: vec![137., 185., 213., 242., 271., 301., 333., 365., 417., 478., 491.],
             sleep_watts: 10.0,
             boot: "180s".into(),
+            is_one_host: false,
             site: None,
             rack: None,
             per_rack: None,
@@ -198,7 +204,12 @@ impl Fleet {
                     ),
                 };
                 hosts.push(Arc::new(HostSpec {
-                    name: format!("{}-{}", group.name, index + 1).into(),
+                    name: if group.is_one_host {
+                        group.name.clone()
+                    } else {
+                        format!("{}-{}", group.name, index + 1)
+                    }
+                    .into(),
                     location,
                     ..spec.clone()
                 }));
@@ -212,9 +223,18 @@ impl Fleet {
             first_offset(file.budget.as_slice()).max(first_offset(&file.tenants)),
         );
         let (tenancy, tenures) = Default::default();
-        Self { hosts, limits, sites, origin, tenancy, tenures, file }
-            .with_tenants(tenants)
-            .map_err(|cause| (offset, cause))
+        Self {
+            hosts,
+            limits,
+            sites,
+            origin,
+            tenancy,
+            history_names: FxHashMap::default(),
+            tenures,
+            file,
+        }
+        .with_tenants(tenants)
+        .map_err(|cause| (offset, cause))
     }
 
     fn with_tenants(mut self, tables: Vec<TenantTable>) -> Result<Self, String> {
@@ -245,6 +265,31 @@ impl Fleet {
     pub fn planetlab() -> Self {
         Self::parse(include_str!("../../fleets/planetlab.toml"), Path::new("planetlab"))
             .expect("the built-in fleet is valid")
+    }
+
+    /// These hosts, by their own names.
+    pub fn of_hosts(specs: &[HostSpec], limits: Limits) -> Result<Self, String> {
+        let group = |spec: &HostSpec| Group {
+            name: spec.name.to_string(),
+            is_one_host: true,
+            cores: spec.cores,
+            core_mhz: spec.core_mhz.0,
+            memory: format!("{}MiB", spec.memory.0.round()),
+            network: format!("{}Mbit/s", spec.network.0),
+            watts: spec.power.points().iter().map(|watts| watts.0).collect(),
+            sleep_watts: spec.sleep_power.0,
+            boot: format!("{}s", spec.boot.as_secs()),
+            ..Group::default_server(1)
+        };
+        let file = FleetFile {
+            hosts: specs.iter().map(|spec| Spanned::new(0..0, group(spec))).collect(),
+            ..FleetFile::default()
+        };
+        let mut fleet = Self::build(file, Path::new("")).map_err(|(_, cause)| cause)?;
+        for (host, spec) in fleet.hosts.iter_mut().zip(specs) {
+            Arc::make_mut(host).location = spec.location.clone();
+        }
+        Ok(Self { limits, ..fleet })
     }
 
     /// 64-core servers with 512 GiB.

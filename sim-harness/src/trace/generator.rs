@@ -123,14 +123,26 @@ fn draw_vm(
     } else {
         0..steps
     };
-    TraceVm { vm: Arc::new(vm), lives: vec![life], usage: Usage::Generated(Profile::draw(stream)) }
+    TraceVm {
+        vm: Arc::new(vm),
+        first_host: None,
+        is_movable: true,
+        lives: vec![life],
+        usage: Usage::Generated(Profile::draw(stream)),
+    }
 }
 
 impl TraceVm {
     /// A made-up load for any VM, which never ends.
     pub fn generated(vm: Arc<Vm>) -> Self {
         let usage = Usage::Generated(Profile::draw(&mut random::stream(0, &vm.name)));
-        Self { vm, lives: std::iter::once(0..usize::MAX).collect(), usage }
+        Self {
+            vm,
+            first_host: None,
+            is_movable: true,
+            lives: std::iter::once(0..usize::MAX).collect(),
+            usage,
+        }
     }
 }
 

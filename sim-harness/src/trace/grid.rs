@@ -41,6 +41,9 @@ pub(super) struct Series {
     pub named_in_rows: bool,
     pub samples: Samples,
     pub size: Stated,
+    /// The earliest host that a row names, and when.
+    pub first_host: Option<(i64, Arc<str>)>,
+    pub is_movable: bool,
     pub class: Option<Class>,
     pub score: Option<CacheScore>,
     pub cpu_in_percent: bool,
@@ -54,6 +57,8 @@ impl Series {
             named_in_rows,
             samples,
             size: Stated::default(),
+            first_host: None,
+            is_movable: true,
             class: None,
             score: None,
             cpu_in_percent: false,
@@ -72,6 +77,12 @@ impl Series {
             ));
         }
         Ok(())
+    }
+
+    pub fn saw_on(&mut self, time_ms: i64, host: &str) {
+        if self.first_host.as_ref().is_none_or(|&(earliest, _)| time_ms < earliest) {
+            self.first_host = Some((time_ms, host.into()));
+        }
     }
 
     pub fn rows(&self) -> &[Row] {
@@ -196,6 +207,8 @@ fn size_vm(
         score: series.score.unwrap_or_default(),
         ..Label::default()
     };
+    let (first_host, is_movable) =
+        (series.first_host.clone().map(|(_, host)| host), series.is_movable);
     let (cpu_in_percent, memory_in_percent) = (series.cpu_in_percent, series.memory_in_percent);
     let (lives, [mut cpu, mut memory, network]) = grid.fill(series);
     let peak = |values: &[f32], in_percent: bool| {
@@ -216,7 +229,13 @@ fn size_vm(
     }
     let vm = Vm { label: label.shared(), ..Vm::new(&name, size.cores, size.cpu, size.memory) };
     (
-        TraceVm { vm: Arc::new(vm), lives, usage: Usage::Recorded { first, cpu, memory, network } },
+        TraceVm {
+            vm: Arc::new(vm),
+            first_host,
+            is_movable,
+            lives,
+            usage: Usage::Recorded { first, cpu, memory, network },
+        },
         size,
     )
 }
@@ -244,6 +263,8 @@ fn merge(all: Vec<Series>) -> Result<Vec<Series>, String> {
             ));
         }
         known.size.merge(&series.size);
+        known.is_movable &= series.is_movable;
+        series.first_host.iter().for_each(|(time, host)| known.saw_on(*time, host));
         known.label(series.class, series.score)?;
         series.rows().iter().for_each(|&row| known.push(row));
     }

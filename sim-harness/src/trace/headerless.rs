@@ -50,7 +50,13 @@ pub(super) fn parse(path: &Path, text: &str, format: Option<Format>) -> Result<P
         memory_in_percent: true,
         ..Series::new(vm_name(path), false, Samples::Steps { cpu, memory })
     };
-    Ok(Parsed { jobs: Default::default(), format, series: vec![series], notes: Vec::new() })
+    Ok(Parsed {
+        hosts: Default::default(),
+        jobs: Default::default(),
+        format,
+        series: vec![series],
+        notes: Vec::new(),
+    })
 }
 
 /// A comma separates cells only in a line that has no other separator.

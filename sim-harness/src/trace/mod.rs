@@ -6,6 +6,7 @@ mod columns;
 mod generator;
 mod grid;
 mod headerless;
+mod history;
 mod jobs;
 mod numbers;
 pub(crate) mod rates;
@@ -22,7 +23,9 @@ use std::time::Duration;
 pub use classes::{Classification, Cluster};
 use ebb_core::{CacheScore, Class, Mib, Resources, Time, Vm, VmId};
 pub use generator::Generator;
+pub use history::{Observation, Recording, SeenHost, SeenHosts};
 pub use jobs::{Seat, Selection, TraceJob};
+pub use rates::instant;
 pub use read::{Format, ReadOptions};
 pub use sizes::{Sizes, VmType};
 pub use swf::Skipped;
@@ -37,6 +40,8 @@ pub struct Trace {
     pub name: String,
     /// What was assumed in reading it, for the user to see.
     pub notes: Vec<String>,
+    /// Those that a history names.
+    pub hosts: SeenHosts,
     /// Of a job log.
     pub skipped: Skipped,
     pub classification: Option<Classification>,
@@ -49,6 +54,9 @@ pub struct Trace {
 #[derive(Clone, Debug)]
 pub struct TraceVm {
     pub vm: Arc<Vm>,
+    /// Where a history first has it.
+    pub first_host: Option<Arc<str>>,
+    pub is_movable: bool,
     /// The steps in which it runs, in order.
     lives: Vec<Range<usize>>,
     usage: Usage,
@@ -80,6 +88,8 @@ impl TraceVm {
         };
         Self {
             vm: Arc::new(vm),
+            first_host: None,
+            is_movable: true,
             lives: std::iter::once(first..first + samples.len()).collect(),
             usage,
         }
@@ -127,7 +137,17 @@ impl Trace {
             .max()
             .unwrap_or(0);
         let (notes, skipped, classification, jobs) = Default::default();
-        Self { name: name.into(), notes, skipped, classification, step, steps, vms, jobs }
+        Self {
+            name: name.into(),
+            hosts: SeenHosts::default(),
+            notes,
+            skipped,
+            classification,
+            step,
+            steps,
+            vms,
+            jobs,
+        }
     }
 
     pub fn step(&self) -> Duration {
@@ -155,6 +175,19 @@ impl Trace {
 
     pub fn vms(&self) -> &[TraceVm] {
         &self.vms
+    }
+
+    pub fn unpin_all(&mut self) {
+        self.vms.iter_mut().for_each(|entry| entry.is_movable = true);
+    }
+
+    /// Marks the VM of this name as one that cannot migrate. False if there is none.
+    pub fn pin(&mut self, name: &str) -> bool {
+        self.vms
+            .iter_mut()
+            .find(|entry| *entry.vm.name == *name)
+            .map(|entry| entry.is_movable = false)
+            .is_some()
     }
 
     /// Those of jobs too.

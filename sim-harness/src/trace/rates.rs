@@ -30,7 +30,7 @@ pub(crate) fn read(path: &Path) -> Result<Vec<(i64, f64)>, InputError> {
 }
 
 /// Reads one date or time as a file's rows are read, in Unix milliseconds.
-pub(crate) fn instant(text: &str) -> Option<i64> {
+pub fn instant(text: &str) -> Option<i64> {
     let mut timestamps = Timestamps::new(DateOrder::DayFirst);
     timestamps.read(text.trim()).filter(|_| !timestamps.relied_on_order)
 }

@@ -34,6 +34,7 @@ pub struct ReadOptions {
 
 /// What one file holds.
 pub(super) struct Parsed {
+    pub hosts: super::SeenHosts,
     pub jobs: (Vec<swf::Record>, swf::Skipped),
     pub format: Format,
     pub series: Vec<Series>,
@@ -91,7 +92,7 @@ fn of_log(parsed: Vec<Parsed>, options: &ReadOptions) -> Result<Trace, String> {
     jobs::build(log.jobs.0, log.jobs.1, options.step.unwrap_or(PUBLISHED_STEP), options)
 }
 
-fn of_series(parsed: Vec<Parsed>, options: &ReadOptions) -> Result<Trace, String> {
+fn of_series(mut parsed: Vec<Parsed>, options: &ReadOptions) -> Result<Trace, String> {
     let Selection { from, until, count, .. } = options.jobs;
     if !from.is_zero() || until.is_some() || count.is_some() {
         return Err(
@@ -102,13 +103,15 @@ fn of_series(parsed: Vec<Parsed>, options: &ReadOptions) -> Result<Trace, String
     let mut notes: Vec<String> = parsed.iter().flat_map(|file| file.notes.clone()).collect();
     notes.sort();
     notes.dedup();
+    let mut hosts = super::SeenHosts::default();
+    parsed.iter_mut().for_each(|file| hosts.merge(std::mem::take(&mut file.hosts)));
     let mut trace = grid::build(
         parsed.into_iter().flat_map(|file| file.series).collect(),
         step,
         &options.sizes,
     )?;
     trace.notes.extend(notes);
-    Ok(trace)
+    Ok(Trace { hosts, ..trace })
 }
 
 fn list_files(path: &Path) -> Result<Vec<PathBuf>, InputError> {
@@ -151,6 +154,7 @@ fn parse_file(path: &Path, options: &ReadOptions) -> Result<Parsed, InputError> 
 fn read_log(path: &Path, text: &str) -> Result<Parsed, InputError> {
     Ok(Parsed {
         format: Format::Swf,
+        hosts: Default::default(),
         jobs: swf::parse(path, text)?,
         series: Vec::new(),
         notes: Vec::new(),

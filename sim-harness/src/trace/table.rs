@@ -8,10 +8,12 @@ use rustc_hash::FxHashMap;
 
 use super::columns::{Columns, Field};
 use super::grid::{Row, Samples, Series};
+use super::history::{SeenHost, SeenHosts};
 use super::numbers::{Numbers, without_percent_sign};
 use super::read::{Format, Parsed, vm_name};
 use super::timestamps::{DateOrder, Timestamps};
 use crate::input::{InputError, quoted};
+use ebb_core::Mib;
 
 /// How many lines of title and notes may stand above the header.
 const PREAMBLE_LINES_MAX: usize = 50;
@@ -66,7 +68,10 @@ pub(super) fn parse(path: &Path, text: &str, format: Option<Format>) -> Result<P
     let mut day_first = Rows::new(path, &header, DateOrder::DayFirst);
     let mut series = day_first.read_all(text);
     if day_first.timestamps.relied_on_order {
-        series = match (series, Rows::new(path, &header, DateOrder::MonthFirst).read_all(text)) {
+        let mut month_first = Rows::new(path, &header, DateOrder::MonthFirst);
+        let other = month_first.read_all(text);
+        day_first.hosts.merge(month_first.hosts);
+        series = match (series, other) {
             (Ok(one), Ok(other)) if !same_spacing(&one, &other) => {
                 let cause = "the dates are ambiguous: day and month could be either way round; write them as 2024-01-31";
                 Err(InputError::at(path, header.line + 1, cause))
@@ -76,7 +81,7 @@ pub(super) fn parse(path: &Path, text: &str, format: Option<Format>) -> Result<P
         };
     }
     let format = format.unwrap_or(header.columns.format());
-    let series = series?;
+    let (series, hosts) = (series?, day_first.hosts);
     if format == Format::Csv && !header.columns.has(Field::Vm) && mixes_vms(&series[0]) {
         let cause = "many rows share a time, so they seem to be of several VMs, but the header has no `vm` column";
         return Err(InputError::at(path, header.line, cause));
@@ -84,7 +89,13 @@ pub(super) fn parse(path: &Path, text: &str, format: Option<Format>) -> Result<P
     let unknown = header.columns.unknown().map(quoted).join(", ");
     let note = (format == Format::Csv && !unknown.is_empty())
         .then(|| format!("Columns that were not read: {unknown}."));
-    Ok(Parsed { format, jobs: Default::default(), series, notes: note.into_iter().collect() })
+    Ok(Parsed {
+        format,
+        hosts,
+        jobs: Default::default(),
+        series,
+        notes: note.into_iter().collect(),
+    })
 }
 
 /// A VM's own file repeats a time now and then, but not in one row of three.
@@ -116,6 +127,7 @@ struct Rows<'a> {
     bare: Vec<Field>,
     series: Vec<Series>,
     by_name: FxHashMap<String, usize>,
+    hosts: SeenHosts,
 }
 
 impl<'a> Rows<'a> {
@@ -125,7 +137,16 @@ impl<'a> Rows<'a> {
             .filter(|&field| header.columns.is_bare(field))
             .collect();
         let (numbers, series, by_name) = Default::default();
-        Self { path, header, numbers, timestamps: Timestamps::new(order), bare, series, by_name }
+        Self {
+            path,
+            header,
+            numbers,
+            timestamps: Timestamps::new(order),
+            bare,
+            series,
+            by_name,
+            hosts: SeenHosts::default(),
+        }
     }
 
     fn read_all(&mut self, text: &str) -> Result<Vec<Series>, InputError> {
@@ -215,7 +236,28 @@ impl<'a> Rows<'a> {
         let score = number(Field::CacheScore)?
             .map(|score| score.to_string().parse().map_err(|error| format!("{score}: {error}")))
             .transpose()?;
+        let is_movable = match given(Field::Movable).map(str::to_lowercase).as_deref() {
+            None | Some("yes" | "y" | "true" | "1") => true,
+            Some("no" | "n" | "false" | "0") => false,
+            Some(other) => {
+                return Err(format!("column `movable`: {} is neither yes nor no", quoted(other)));
+            }
+        };
+        let host = given(Field::Host)
+            .map(|name| {
+                Ok::<_, String>((
+                    name,
+                    SeenHost {
+                        cores: number(Field::HostCores)?.map(|cores| cores as u32),
+                        memory: number(Field::HostMemory)?.map(Mib),
+                    },
+                ))
+            })
+            .transpose()?;
+        host.iter().for_each(|(name, seen)| self.hosts.see(name, *seen));
         let series = self.series_named(text(Field::Vm))?;
+        series.is_movable &= is_movable;
+        host.iter().for_each(|(name, _)| series.saw_on(time_ms, name));
         series.label(class, score)?;
         series.size.update(cores, core_mhz, cpu_size, memory_size);
         if let (Some(mhz), Some(percent)) = (cpu_mhz, cpu_percent) {

@@ -39,7 +39,7 @@ pub(super) struct Service {
 /// time the overload equals its budget, whatever the shape of the load's tails.
 #[derive(Debug)]
 pub(super) struct Budget {
-    risk: f64,
+    pub risk: f64,
     floor: f64,
     gain: f64,
     /// One for how often hosts overload, and one for how deeply. Below the floor they are savings.

@@ -237,6 +237,10 @@ impl ManagerPolicy for Steward {
         Some(self.usher(cluster).seat(offer, count))
     }
 
+    fn risk(&self) -> Option<f64> {
+        Some(self.budget.risk)
+    }
+
     fn objectives(&self) -> Vec<Objective> {
         vec![self.objective]
     }
