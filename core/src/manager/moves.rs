@@ -306,6 +306,9 @@ impl Manager {
         let (vm, now) = (guest.vm.clone(), self.cluster.now);
         let rests_until = if source.is_some() { now + self.config.limits.vm_rest } else { now };
         self.cluster.update(target, |host| host.roster.insert(guest, Role::Resident, rests_until));
+        if source.is_some() && self.awaits_start(vm.id) {
+            self.leave_job(&vm);
+        }
         if let Some(other) = self.vms[&vm.id].host.replace(target).filter(|&other| other != target)
         {
             self.duplicates.push((vm.id, other));
@@ -334,7 +337,8 @@ impl Manager {
             self.wait(&guest);
         } else {
             self.record(Record::MigrationFailed { vm: guest.vm.clone(), to });
-            if self.vms[&guest.id()].host.is_none() {
+            // An earlier manager's migration can outlive the recall of its VM, which then still waits.
+            if self.vms[&guest.id()].host.is_none() && !self.awaits_start(guest.id()) {
                 self.forget(guest.id());
             }
         }

@@ -248,6 +248,12 @@ impl Manager {
         self.record(Record::Stopped { vm: record.vm });
     }
 
+    /// Whether this VM is in a queue, its own or its job's.
+    pub(super) fn awaits_start(&self, vm: VmId) -> bool {
+        let record = &self.vms[&vm];
+        !record.must_stop() && (record.queued || self.unstarted_job(&record.vm).is_some())
+    }
+
     /// Puts a new VM that found no host in the queue, and says why.
     pub(super) fn wait(&mut self, guest: &Guest) {
         let unplaced =

@@ -37,6 +37,10 @@ impl Cluster<'_> {
                     .manager
                     .find(&target.name)
                     .ok_or_else(|| self.ledger.violation(host, "a VM was sent to no known host"))?;
+                if self.nodes[to.index()].is_dead {
+                    self.tell_agent(host, HostEvent::Migrated { vm, outcome: Outcome::Failed });
+                    return Ok(());
+                }
                 self.happen(to, EventKind::MigrateBegin { vm, from: host })?;
                 let (memory, link) = (
                     self.scenario.trace.footprint(vm).memory,

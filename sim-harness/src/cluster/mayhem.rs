@@ -379,6 +379,7 @@ impl Cluster<'_> {
         if self.ledger.power(host) != Power::Awake {
             return Ok(());
         }
+        self.nodes[host.index()].is_dead = true;
         self.kill_agent(host);
         let victims = self.ledger.residents(host).to_vec();
         [&victims, self.ledger.inbound(host)]

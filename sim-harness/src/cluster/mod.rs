@@ -47,6 +47,8 @@ struct Node {
     sampler_frozen: bool,
     boot_hangs: bool,
     starts_fail: bool,
+    /// It lost power unasked, and has not come back.
+    is_dead: bool,
     /// How far its clock has jumped ahead.
     skew: Duration,
 }
@@ -147,6 +149,7 @@ impl<'a> Cluster<'a> {
                     sampler_frozen: false,
                     boot_hangs: false,
                     starts_fail: false,
+                    is_dead: false,
                     skew: Duration::ZERO,
                 })
                 .collect(),
@@ -308,6 +311,7 @@ impl<'a> Cluster<'a> {
     fn start_agent(&mut self, host: HostId) {
         let Scenario { trace, fleet, .. } = self.scenario;
         let (running, node) = (self.residents(host), &mut self.nodes[host.index()]);
+        node.is_dead = false;
         node.agent =
             Some(Agent::new(self.now + node.skew, fleet.host(host).clone(), trace.step(), running));
         self.connect(host);

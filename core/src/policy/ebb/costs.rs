@@ -70,12 +70,16 @@ impl<'a> Appraiser<'a> {
     /// The mean and the deviation of CPU demand, as shares of capacity.
     #[inline]
     pub fn cpu_shares(&self, load: &Load) -> (f64, f64) {
-        self.shares(
-            &load.cpu,
-            self.advice.volatility,
-            self.advice.common_variance,
-            self.capacity.resources.cpu.0,
-        )
+        let (advice, capacity) = (self.advice, self.capacity.resources.cpu.0);
+        let (mean, deviation) =
+            self.shares(&load.cpu, advice.volatility, advice.common_variance, capacity);
+        // However wild their past, VMs cannot ask for more than their sizes.
+        let ceiling = load.allocated_cpu.0 / capacity;
+        if ceiling < 1.0 && mean + advice.margin * (deviation - DEVIATION_MIN) > ceiling {
+            let mean = mean.min(ceiling);
+            return (mean, (ceiling - mean) / advice.margin.max(1.0) + DEVIATION_MIN);
+        }
+        (mean, deviation)
     }
 
     #[inline]
