@@ -220,7 +220,13 @@ fn bitbrains_days_give_the_same_advice_from_prometheus_as_from_files() {
     let [queried, read] = [source + " --core-mhz 3000", "--trace days".into()].map(|source| {
         scratch.json(&format!("advise {source} --fleet {}", shared("fleets/bitbrains.toml")))
     });
-    assert!(queried["vms"] == read["vms"] && figure(&read, "saving_pct") > 20.0, "{queried}");
+    // A file may describe a VM that never ran.
+    let ran = trace
+        .vms()
+        .iter()
+        .filter(|entry| (0..trace.steps()).any(|step| entry.runs_in(step)))
+        .count();
+    assert!(queried["vms"] == ran && figure(&read, "saving_pct") > 20.0, "{queried}");
     ["baseline_kwh", "energy_kwh"]
         .into_iter()
         .for_each(|key| assert_within(figure(&queried, key), figure(&read, key), 0.01));

@@ -1,7 +1,5 @@
 //! The guards that let an operator trust Ebb, each against a fault that other consolidators have had.
 
-#[allow(clippy::duplicate_mod, reason = "the libvirt tests include this file too")]
-#[path = "common/mod.rs"]
 mod common;
 
 use std::time::Duration;
@@ -492,4 +490,17 @@ fn a_held_host_is_woken_and_stays_awake_until_it_is_released() {
             hours(woken_by - 0.2) <= wake && wake <= hours(woken_by) && run.results.sleeps == 2
         );
     }
+}
+
+#[test]
+fn when_many_hosts_go_silent_at_once_none_is_put_to_sleep() {
+    let sleeps_within_an_hour = |silent: u32| {
+        let run = Setup::idle(6, 12).run(|cluster| {
+            (0..silent).for_each(|host| cluster.set_link(HostId(host), Link::Down).unwrap())
+        });
+        let is_sleep = |event: &&ebb_sim::Event| event.kind == EventKind::Sleep;
+        let first = run.events.iter().find(is_sleep).expect("a long outage is lived with");
+        first.time < hours(1.0)
+    };
+    assert_eq!([1, 3].map(sleeps_within_an_hour), [true, false]);
 }

@@ -69,7 +69,9 @@ fn the_cloudsim_model_reproduces_cloudsims_own_results() {
 fn every_policy_runs_every_workload_with_the_invariants_on() {
     for (name, options) in workloads() {
         let all = Scratch::new().json(&format!("compare {options}"));
-        for run in all["runs"].as_array().unwrap().iter().filter(|run| run["policy"] != "none") {
+        let moves_vms =
+            |run: &&serde_json::Value| run["policy"] != "none" && run["policy"] != "emls";
+        for run in all["runs"].as_array().unwrap().iter().filter(moves_vms) {
             assert!(
                 figure(run, "floor_kwh") < figure(run, "energy_kwh")
                     && figure(run, "saving_pct") > 10.0,

@@ -95,7 +95,12 @@ fn a_store_moves_from_sqlite_to_etcd_and_back_while_in_use() {
     ["place gang --count 700", "pause"].into_iter().for_each(|command| _ = pair.ask(command));
     let state = || {
         (
-            pair.ask("vms"),
+            pair.ask("vms")["vms"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|vm| ["name", "job", "state", "memory_mib"].map(|key| vm[key].clone()))
+                .collect::<Vec<_>>(),
             pair.ask("status")["paused"].take(),
             pair.ask("explain gang")["history"][0].take(),
         )

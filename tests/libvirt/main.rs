@@ -1,12 +1,11 @@
-//! Real libvirtd hosts, QEMU guests and emulated BMCs on this machine, and the scenarios that need
-//! none of that. As root, after `tests/libvirt/install.sh /tmp/ebb-bed`:
+//! Real libvirtd hosts, QEMU guests and emulated BMCs on this machine.
+//! As root, after `tests/libvirt/install.sh /tmp/ebb-bed`:
 //! `cargo test --features libvirt --test libvirt -- --include-ignored`
 
 mod bed;
 #[path = "../common/mod.rs"]
 mod common;
-#[path = "../guards.rs"]
-mod guards;
+
 mod settings;
 
 use bed::{Bed, Bmc, HOSTS, PASSWORD};

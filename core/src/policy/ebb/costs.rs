@@ -73,13 +73,11 @@ impl<'a> Appraiser<'a> {
         let (advice, capacity) = (self.advice, self.capacity.resources.cpu.0);
         let (mean, deviation) =
             self.shares(&load.cpu, advice.volatility, advice.common_variance, capacity);
-        // However wild their past, VMs cannot ask for more than their sizes.
-        let ceiling = load.allocated_cpu.0 / capacity;
-        if ceiling < 1.0 && mean + advice.margin * (deviation - DEVIATION_MIN) > ceiling {
-            let mean = mean.min(ceiling);
-            return (mean, (ceiling - mean) / advice.margin.max(1.0) + DEVIATION_MIN);
+        // However wild their past, VMs whose sizes fit together are never past the margin.
+        match load.allocated_cpu.0 < capacity && mean < 1.0 {
+            true => (mean, deviation.min((1.0 - mean) / advice.margin.max(1.0))),
+            false => (mean, deviation),
         }
-        (mean, deviation)
     }
 
     #[inline]

@@ -139,7 +139,8 @@ impl Steward {
             let (mean, deviation) =
                 Appraiser::of(host, &advice, advice.later_growth).cpu_shares(load);
             let room = &mut rooms[host.zone.index()];
-            room.cpu += capacity * (1.0 - mean - (advice.margin - ROOM_SHORTFALL) * deviation);
+            let spare = capacity * (1.0 - mean - (advice.margin - ROOM_SHORTFALL) * deviation);
+            room.cpu += spare.max(capacity - load.allocated_cpu);
             room.memory += host.capacity.memory_bound - load.allocated_memory;
             needed += host
                 .roster
