@@ -24,6 +24,13 @@ fn a_thousand_seeds_break_nothing_and_cover_every_fault_and_policy() {
 }
 
 #[test]
+fn seeds_that_have_found_a_fault_stay_sound() {
+    for seed in [3857, 3993, 4966, 9450, 13_190, 77_512] {
+        assert_eq!(Scratch::new().json(&format!("chaos --seeds {seed}"))["violations"], 0);
+    }
+}
+
+#[test]
 fn one_seed_always_does_the_same() {
     let scratch = Scratch::new();
     assert_eq!(scratch.json("chaos --seeds 41"), scratch.json("chaos --seeds 41..42"));

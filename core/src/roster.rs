@@ -157,8 +157,9 @@ impl Roster {
     }
 
     fn is_free(&self, guest: &Guest) -> bool {
+        let is_dedicated = self.admission.is_some() && guest.class() == Class::Intense;
         !guest.anchored
-            && !(self.admission.is_some() && guest.class() == Class::Intense)
+            && !is_dedicated
             && self.restraints.as_ref().is_none_or(|known| !known.pinned.contains(&guest.id()))
     }
 

@@ -94,6 +94,7 @@ impl Manager {
         if let Some(&advice) = self.advice.get(self.cluster.host(host).site.index()) {
             self.send(host, ToAgent::Advice(Box::new(advice)));
         }
+        self.disinherit(host);
         let pending = self.moves_of(host);
         self.reconcile_guests(host, snapshot.guests);
         for op in pending {
@@ -159,9 +160,22 @@ impl Manager {
         }
     }
 
+    /// Frees the room of migrations that this host expected when it last connected. If it still
+    /// expects them, it says so again.
+    fn disinherit(&mut self, host: HostId) {
+        let stale: Vec<_> = self.inherited.extract_if(.., |(target, _)| *target == host).collect();
+        for vm in stale.into_iter().map(|(_, expected)| expected.guest.id()) {
+            let own = self.vms.get(&vm).and_then(|record| record.op);
+            if self.cluster.host(host).roster.role(vm) == Some(Role::Inbound)
+                && own.is_none_or(|op| self.moves[&op].target != host)
+            {
+                self.cluster.update(host, |host| host.roster.remove(vm));
+            }
+        }
+    }
+
     /// Takes over the migrations that an earlier manager began, once both ends have connected.
     fn reconcile_expected(&mut self, host: HostId, expected: Vec<Expected>) {
-        self.inherited.retain(|(target, _)| *target != host);
         for expected in expected {
             if self.moves.contains_key(&expected.op) {
                 continue;

@@ -73,13 +73,7 @@ impl Clusters {
             OrderedFloat((0..2).filter_map(apart).sum::<f64>())
         };
         // Of equals, the lightest.
-        K - 1
-            - self
-                .centroids
-                .iter()
-                .rev()
-                .position_min_by_key(|centroid| distance(centroid))
-                .unwrap_or(0)
+        K - 1 - self.centroids.iter().rev().position_min_by_key(distance).unwrap_or(0)
     }
 }
 

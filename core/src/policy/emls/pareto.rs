@@ -76,8 +76,5 @@ pub fn pareto(requests: &[Request], bins: &[Bin], goals: &[Goal], seed: u64) -> 
         [goals.iter().map(|&goal| scaled(solution, goal)).sum(), solution.totals[0]]
             .map(OrderedFloat)
     };
-    Front {
-        compromise: solutions.iter().position_min_by_key(|solution| rank(solution)).unwrap_or(0),
-        solutions,
-    }
+    Front { compromise: solutions.iter().position_min_by_key(rank).unwrap_or(0), solutions }
 }
