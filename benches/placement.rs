@@ -159,14 +159,6 @@ impl Site {
         callers.join_all().await;
         (CALLERS * each) as f64 / started.elapsed().as_secs_f64()
     }
-
-    /// The manager's resident MB, and its CPU seconds so far.
-    fn usage(&self) -> (f64, f64) {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.manager.id())).unwrap();
-        let field =
-            |number: usize| stat.split(' ').nth(number - 1).unwrap().parse::<f64>().unwrap();
-        (field(24) * 4096.0 / 1e6, (field(14) + field(15)) / 100.0)
-    }
 }
 
 async fn soak(minutes: usize) {
@@ -183,7 +175,10 @@ async fn soak(minutes: usize) {
         }
         stops.join_all().await;
         tokio::time::sleep(Duration::from_secs(4)).await;
-        println!("  minute {minute:>2}: {:.0} MB, p99 {p99:.1} ms", site.usage().0);
+        println!(
+            "  minute {minute:>2}: {:.0} MB, p99 {p99:.1} ms",
+            site.manager.usage_over(Duration::ZERO).0
+        );
     }
 }
 
@@ -200,14 +195,12 @@ async fn main() {
         return soak(minutes).await;
     }
     if let Some(agents) = option("--rest") {
-        let site = Site::new(agents).await;
-        let (_, before) = site.usage();
-        tokio::time::sleep(Duration::from_secs(60)).await;
-        return println!(
-            "{agents} agents at rest: {:.0} MB, {:.1}% of a core",
-            site.usage().0,
-            (site.usage().1 - before) / 0.6
-        );
+        let Site { manager, agents: _agents, scratch: _scratch, .. } = Site::new(agents).await;
+        // One whole sample period.
+        let usage =
+            tokio::task::spawn_blocking(move || manager.usage_over(Duration::from_secs(300)));
+        let (megabytes, core_pct) = usage.await.unwrap();
+        return println!("{agents} agents at rest: {megabytes:.0} MB, {core_pct:.1}% of a core");
     }
     let mut site = Site::new(AGENTS).await;
     site.paced("warm", PACED_PER_SECOND, 2).await;

@@ -139,13 +139,20 @@ fn main() {
         println!("  {log:<40} {seconds:6.1} s {megabytes:5.0} MB");
     }
 
-    println!("A generated day, on a fleet sized to it");
-    for vms in [10_000, 100_000, 1_000_000] {
-        let (seconds, megabytes) = ebb(&format!("sim --trace generated:vms={vms}"), 1);
+    println!("A generated day, with ten VMs for each host");
+    for (hosts, runs) in [(1000, 9), (10_000, 3), (100_000, 1)] {
+        let kind = "name = 'h'\ncores = 64\ncore_mhz = 2200\nmemory = '512GiB'\nnetwork = '10Gbit/s'\nwatts = [137, 491]\nsleep_watts = 10\nboot = '180s'";
+        let fleet = scratch
+            .write("fleet.toml", format!("[[hosts]]\ncount = {hosts}\n{kind}"))
+            .path("fleet.toml");
+        let (seconds, megabytes) = ebb(
+            &format!("sim --trace generated:vms={} --fleet {}", hosts * 10, fleet.display()),
+            runs,
+        );
         println!(
             "  {:<40} {seconds:6.1} s {megabytes:5.0} MB {:5.0} ns a VM and step",
-            format!("{vms} VMs"),
-            seconds * 1e9 / f64::from(vms) / 288.0
+            format!("{hosts} hosts"),
+            seconds * 1e9 / f64::from(hosts * 10) / 288.0
         );
     }
 }

@@ -88,7 +88,7 @@ impl fmt::Display for Summary<'_> {
         ];
         let jobs = [
             row("Jobs finished", 0, |r| r.jobs.jobs_finished as f64),
-            row("Jobs too large for the fleet", 0, |r| r.jobs.jobs_rejected as f64),
+            row("Jobs too large ever to run", 0, |r| r.jobs.jobs_rejected as f64),
             row("Makespan, h", 1, |r| r.jobs.makespan_s / 3600.0),
             row("Jobs an hour", 2, |r| r.jobs.throughput_per_h),
             row("Wait, mean, s", 0, |r| r.jobs.mean_wait_s),

@@ -84,6 +84,12 @@ fn what_is_missing_is_estimated_and_said_or_asked_for() {
         .write("bare.csv", "time,vm,host,cpu\n0,a,kvm,5\n")
         .refuses("advise --trace bare.csv", &["--host-cores and --host-memory"]);
     scratch.refuses("advise --trace history.csv --pin nobody", &["no VM named `nobody`"]);
+    scratch.refuses("advise --trace history.csv --days 3", &["cannot be used with"]);
+    scratch
+        .write("case.csv", history(4, 10, |_| true).replacen("kvm-0", "KVM-0", 1))
+        .refuses("advise --trace case.csv", &["in two ways"]);
+    scratch.write("typo.csv", history(4, 10, |_| true).replacen(",16,66", ",160,66", 1));
+    assert!(scratch.run("advise --trace typo.csv --step 300s", 0).0.contains("more than one size"));
     let [closed] = free_ports();
     let (_, errors) =
         scratch.run(&format!("advise --prometheus http://me:secret@127.0.0.1:{closed}"), 1);
@@ -227,6 +233,7 @@ fn bitbrains_days_give_the_same_advice_from_prometheus_as_from_files() {
         .filter(|entry| (0..trace.steps()).any(|step| entry.runs_in(step)))
         .count();
     assert!(queried["vms"] == ran && figure(&read, "saving_pct") > 20.0, "{queried}");
+    println!("{} and {} kWh", queried["energy_kwh"], read["energy_kwh"]);
     ["baseline_kwh", "energy_kwh"]
         .into_iter()
         .for_each(|key| assert_within(figure(&queried, key), figure(&read, key), 0.01));
@@ -285,6 +292,24 @@ fn both_kinds_of_exporter_describe_their_own_hosts() {
                 );
                 (0..16).for_each(|cpu| add(format!("node_cpu_seconds_total{{instance=\"kvm-{host}:9100\",mode=\"idle\",cpu=\"{cpu}\"}}"), 0.0, 1.0));
             }
+        }
+        // A fifth host has no VM, and a sixth machine is no host.
+        let mut wider = samples.clone();
+        for name in [
+            "libvirt_up{instance=\"kvm-4:9177\"}",
+            "node_memory_MemTotal_bytes{instance=\"web:9100\"}",
+        ] {
+            series(&mut wider, name, (0..288).map(|step| (step, 1.0)));
+        }
+        if !is_proxmox {
+            let other = Scratch::new();
+            let (_server, source) = prometheus(&other, &wider, 288);
+            let advice =
+                other.json(&format!("advise {source} --host-cores 16 --host-memory 66GiB"));
+            assert!(
+                advice["hosts"] == 5 && advice["notes"].to_string().contains("such as web"),
+                "{advice}"
+            );
         }
         let (_server, source) = prometheus(&scratch, &samples, 288);
         let advice = scratch.json(&format!("advise {source} --idle-watts 100 --peak-watts 200"));

@@ -361,3 +361,18 @@ fn watts_from_the_bmc_are_shown_beside_the_modelled_ones() {
     let _agent = site.agent("certs/agent-h-1", "h-1");
     site.await_text("hosts", "100  212 (bmc)");
 }
+
+#[test]
+fn a_fast_clock_begins_today_and_its_store_keeps_its_speed() {
+    let (scratch, file) = (Scratch::new(), "listen = '127.0.0.1:0'\nstore = 'ebb.db'\n");
+    scratch.write("fast.toml", format!("{file}speed = 10")).write("real.toml", file);
+    let (manager, address) = Daemon::manager(&scratch, "--config fast.toml");
+    let clock_ms = figure(&scratch.json(&format!("status --manager {address}")), "clock_ms");
+    assert_within(clock_ms, ebb_clock::Clock::unix().now().0 as f64, 1e-5);
+    scratch.json(&format!("place web --manager {address}"));
+    scratch.refuses(&format!("place web --count 2 --manager {address}"), &["exists already"]);
+    drop(manager);
+    assert!(scratch.run("manager --config real.toml", 1).1.contains("speed = 10"));
+    scratch.refuses("store copy ebb.db etcd:/host/x", &["neither a file nor"]);
+    scratch.refuses("store copy real.toml copy.db", &["not a store"]);
+}

@@ -73,6 +73,15 @@ fn energy_is_charged_at_each_sites_rates_of_the_hour() {
         |phrases: &[&str]| scratch.refuses("sim --trace trace.csv --fleet fleet.toml", phrases);
     scratch.write("a.csv", format!("{clean}2020-01-01 03:00,high\n"));
     refuses(&["a.csv, line 5", "not a number"]);
+    for (series, cause) in [
+        ("hour,co2\n0,100\n6,500\n12,100\n", "under a minute apart"),
+        ("time,co2\n2020-01-01 0O:00,9\n2020-01-01 06:00,1\n", "line 2"),
+        ("2020-01-01,1\n2020-01-01,9\n2020-01-02,1\n2020-01-02,9\n", "several places"),
+        ("time,EUR/kWh\n2020-01-01,1\n", "another unit"),
+    ] {
+        scratch.write("a.csv", series);
+        refuses(&[cause]);
+    }
     scratch.write("a.csv", "01/02/2020,5\n01/03/2020,6\n");
     refuses(&["ambiguous"]);
     scratch.refuses("sim --trace trace.csv --policy ebb:objective=carbon", &["co2_g_per_kwh"]);

@@ -3,6 +3,7 @@
 use ebb_core::Limits;
 use ebb_core::policy::Registry;
 use ebb_sim::{Case, CaseError, Contender, Fleet, Model, Results, Run, Settings, Timeline, Trace};
+use itertools::Itertools;
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -15,6 +16,16 @@ const SAVING_MIN_PCT: f64 = 1.0;
 /// How much more memory the replay that asks about it has.
 const MORE_MEMORY: f64 = 1.5;
 
+/// In a small fleet the draws decide a whole host now and then, so each risk gets a mean of replays.
+fn draws(fleet: &Fleet) -> usize {
+    if fleet.hosts().len() <= 100 { 4 } else { 1 }
+}
+
+/// Doing nothing, each risk, and up to three limits.
+pub fn replays_max(fleet: &Fleet) -> usize {
+    1 + RISKS_PCT.len() * draws(fleet) + 3
+}
+
 /// For a fleet whose sites do not say.
 #[derive(Clone, Copy, Debug)]
 pub struct Tariff {
@@ -23,7 +34,7 @@ pub struct Tariff {
 }
 
 /// One risk budget, against doing nothing.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, derive_more::Add, derive_more::Sum, derive_more::Div)]
 pub struct Outcome {
     pub risk_pct: f64,
     pub energy_kwh: f64,
@@ -114,14 +125,22 @@ pub fn backtest(
             )
         }),
     ];
-    let specs = ["none".to_owned()]
+    let draws = draws(fleet);
+    let at_risks = RISKS_PCT
         .into_iter()
-        .chain(RISKS_PCT.map(|risk| format!("ebb:risk={risk}%")))
-        .map(|spec| (spec, trace, fleet));
-    let cases: Vec<_> = specs
-        .chain(what_ifs.iter().flatten().map(|&(_, _, trace, fleet)| ("ebb".into(), trace, fleet)))
+        .cartesian_product(0..draws as u64)
+        .map(|(risk, draw)| (format!("ebb:risk={risk}%"), trace, fleet, seed.wrapping_add(draw)));
+    let cases: Vec<_> = [("none".to_owned(), trace, fleet, seed)]
+        .into_iter()
+        .chain(at_risks)
+        .chain(
+            what_ifs
+                .iter()
+                .flatten()
+                .map(|&(_, _, trace, fleet)| ("ebb".into(), trace, fleet, seed)),
+        )
         .collect();
-    let run = |(spec, trace, fleet): &(String, &Trace, &Fleet)| {
+    let run = |&(ref spec, trace, fleet, seed): &(String, &Trace, &Fleet, u64)| {
         let contender = Contender::choose(&Registry::default(), Model::Ebb, spec)?;
         Case {
             trace,
@@ -159,30 +178,29 @@ pub fn backtest(
             mean_hosts_asleep: (results.hosts as f64 - results.mean_awake_hosts).max(0.0),
         }
     };
-    let risks: Vec<Outcome> = RISKS_PCT.into_iter().zip(&runs[1..]).map(outcome).collect();
+    let (at_risks, otherwise) = runs[1..].split_at(RISKS_PCT.len() * draws);
+    let mean = |(risk, runs): (f64, &[Run])| {
+        runs.iter().map(|run| outcome((risk, run))).sum::<Outcome>() / draws as f64
+    };
+    let risks: Vec<Outcome> = RISKS_PCT.into_iter().zip(at_risks.chunks(draws)).map(mean).collect();
     let outcome = risks[DEFAULT_RISK].clone();
     let limit = |((limit, change, ..), run): ((&'static str, String, _, _), &Run)| Limit {
         limit,
         change,
         further_saving_pct: (saving(&run.results) - outcome.saving_pct).max(0.0),
     };
-    let mut limits: Vec<Limit> =
-        what_ifs.into_iter().flatten().zip(&runs[1 + RISKS_PCT.len()..]).map(limit).collect();
+    let mut limits: Vec<Limit> = what_ifs.into_iter().flatten().zip(otherwise).map(limit).collect();
     limits.sort_by(|a, b| b.further_saving_pct.total_cmp(&a.further_saving_pct));
 
-    notes.extend(
-        baseline
-            .cost
-            .is_none()
-            .then(|| format!("Money is at {} a kWh; see --price.", tariff.price_per_kwh)),
-    );
-    notes.extend(
-        baseline
-            .co2_kg
-            .is_none()
-            .then(|| format!("CO2 is at {} g a kWh; see --co2.", tariff.co2_g_per_kwh)),
-    );
-    notes.extend((days < 7.0).then(|| "Under a week of history says little about a year.".into()));
+    notes.push(match baseline.cost {
+        Some(_) => "Money is at the fleet's own prices, whatever --price says.".into(),
+        None => format!("Money is at {} a kWh; see --price.", tariff.price_per_kwh),
+    });
+    notes.push(match baseline.co2_kg {
+        Some(_) => "CO2 is at the fleet's own rates, whatever --co2 says.".into(),
+        None => format!("CO2 is at {} g a kWh; see --co2.", tariff.co2_g_per_kwh),
+    });
+    notes.extend((days < 7.0).then(|| "Under a week of history says little about a year, and most of its migrations are those of the first gathering.".into()));
     notes.extend((baseline.waiting_vm_hours > 0.0).then(|| "Even with every host awake some VMs found no room, so this fleet may be smaller than the real one.".into()));
     let (demand, capacity): (ebb_core::Resources, ebb_core::Resources) =
         (trace.totals().into_iter().sum(), fleet.hosts().iter().map(|spec| spec.resources()).sum());
@@ -202,6 +220,6 @@ pub fn backtest(
         immovable_vms,
         notes,
         energy_basis: "modelled",
-        timelines: [0, 1 + DEFAULT_RISK].map(|run| runs[run].timeline.clone()),
+        timelines: [0, 1 + DEFAULT_RISK * draws].map(|run| runs[run].timeline.clone()),
     })
 }

@@ -1,6 +1,6 @@
 //! A history from the metrics of the usual exporters, or from an operator's own queries.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ebb_core::{Mhz, Mib, Resources};
@@ -39,6 +39,8 @@ pub struct Queries {
     /// For each host: logical CPUs, and bytes.
     pub host_cores: String,
     pub host_memory: String,
+    /// Any series for each host that can run VMs, where the two above also match other machines.
+    pub hypervisors: String,
     pub vm_label: String,
     pub host_label: String,
 }
@@ -63,7 +65,8 @@ impl Queries {
             network: format!("{} > {} or {1}", traffic("receive"), traffic("transmit")),
             host_cores: r#"count by (instance) (node_cpu_seconds_total{mode="idle"})"#.into(),
             host_memory: "node_memory_MemTotal_bytes".into(),
-            vm_label: "domain".into(),
+            hypervisors: "libvirt_up".into(),
+vm_label: "domain".into(),
             host_label: "instance".into(),
         }
     }
@@ -98,6 +101,7 @@ impl Queries {
             network: format!("{} > {} or {1}", traffic("receive"), traffic("transmit")),
             host_cores: of_nodes("pve_cpu_usage_limit"),
             host_memory: of_nodes("pve_memory_size_bytes"),
+            hypervisors: String::new(),
             vm_label: "id".into(),
             host_label: "node".into(),
         }
@@ -113,6 +117,7 @@ impl Queries {
             network: pick(&self.network, usual.network),
             host_cores: pick(&self.host_cores, usual.host_cores),
             host_memory: pick(&self.host_memory, usual.host_memory),
+            hypervisors: usual.hypervisors,
             vm_label: pick(&self.vm_label, usual.vm_label),
             host_label: pick(&self.host_label, usual.host_label),
         }
@@ -189,6 +194,17 @@ pub fn read_history(
             own.or(Queries::libvirt()).vm_label
         )));
     }
+    if hosts.0.is_empty() && !own.host_label.is_empty() {
+        return Err(lacks(&format!("VM with the label `{}`", own.host_label)));
+    }
+    // A hypervisor that has had no VM is the easiest saving of all.
+    if !queries.hypervisors.is_empty() && !hosts.0.is_empty() {
+        fetch(&queries.hypervisors)?
+            .keys()
+            .filter_map(|labels| host_name(labels, &queries.host_label))
+            .for_each(|name| hosts.see(name, SeenHost::default()));
+    }
+    let mut strangers = BTreeSet::new();
     let [cpu, memory, network] = [&queries.cpu, &queries.memory, &queries.network]
         .map(|query| fetch(query).map(|series| by_vm(series, &queries.vm_label)));
     let (cpu, memory, network) = (cpu?, memory?, network?);
@@ -202,17 +218,18 @@ pub fn read_history(
         for (labels, values) in fetch(query)? {
             let most = f64::from(values.into_iter().fold(0.0, f32::max));
             // node_exporter also runs where no VM does.
-            let name = host_name(&labels, &queries.host_label)
-                .filter(|name| queries.host_label != "instance" || hosts.0.contains_key(*name));
-            name.into_iter().for_each(|name| {
-                hosts.see(
-                    name,
-                    SeenHost {
-                        cores: is_cores.then_some(most as u32),
-                        memory: (!is_cores).then_some(Mib(most / MIB)),
-                    },
-                )
-            });
+            match host_name(&labels, &queries.host_label) {
+                Some(name)
+                    if queries.hypervisors.is_empty()
+                        || !own.host_cores.is_empty()
+                        || hosts.0.contains_key(name) =>
+                {
+                    let (cores, memory) =
+                        (is_cores.then_some(most as u32), (!is_cores).then_some(Mib(most / MIB)));
+                    hosts.see(name, SeenHost { cores, memory, ..SeenHost::default() })
+                }
+                other => strangers.extend(other.map(String::from)),
+            }
         }
     }
 
@@ -274,5 +291,11 @@ pub fn read_history(
         (unmeasured > 0)
             .then(|| format!("VMs with no CPU figures, which count as fully busy: {unmeasured}.")),
     );
+    trace.notes.extend(strangers.first().map(|name| {
+        format!(
+            "Machines with neither a VM nor a libvirt exporter, such as {name}, are left out: {}.",
+            strangers.len()
+        )
+    }));
     Ok(trace)
 }

@@ -27,8 +27,9 @@ pub fn fleet_for(trace: &Trace, given: Hardware, notes: &mut Vec<String>) -> Res
     let mut specs: Vec<HostSpec> = Vec::new();
     for (name, seen) in &trace.hosts.0 {
         let (cores, memory) = given.cores.or(seen.cores).zip(given.memory.or(seen.memory)).ok_or_else(|| {
-            format!("the history names the host `{name}`, but not its CPUs and memory; pass --host-cores and --host-memory, or --fleet")
+            format!("the history names the host `{name}`, but not its CPUs and memory; give it the columns host_cores and host_memory_gib, or pass --host-cores and --host-memory, or --fleet")
         })?;
+        notes.extend(seen.has_changed.then(|| format!("The history gives `{name}` more than one size. It is taken to have {cores} CPUs and {memory}.")));
         let scale = (f64::from(cores) / BUILT_IN_CPUS).max(SCALE_MIN);
         let watts = Fleet::of_default_servers(1).hosts()[0]
             .power
@@ -85,6 +86,11 @@ pub fn match_names(
         notes.push("The history gives no placement, so the VMs begin evenly spread.".into());
         return Ok(());
     }
+    if let Some(name) = trace.hosts.0.keys().duplicates_by(|name| name.to_lowercase()).next() {
+        return Err(format!("the history spells the host `{name}` in two ways; write them alike"));
+    }
+    let unplaced = trace.vms().iter().filter(|entry| entry.first_host.is_none()).count();
+    notes.extend((unplaced > 0).then(|| format!("VMs for which the history names no host, and which are put on those that it does name: {unplaced}.")));
     let mut unmatched: BTreeMap<String, _> =
         fleet.ids().map(|id| (fleet.host(id).name.to_string(), id)).collect();
     let mut strangers = Vec::new();

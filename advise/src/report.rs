@@ -11,6 +11,8 @@ use crate::{Advice, Limit, Outcome};
 
 const CHART: (u32, u32) = (1000, 300);
 const VMS_NAMED_MAX: usize = 30;
+/// From here, the headroom that a risk budget needs takes most of the rest.
+const CPU_BINDS_PCT: f64 = 60.0;
 
 /// Whole, with its thousands set apart.
 fn amount(value: f64) -> String {
@@ -87,9 +89,14 @@ impl Advice {
     }
 
     pub fn limits_explained(&self) -> impl Iterator<Item = String> {
-        self.limits.iter().map(|Limit { limit, change, further_saving_pct }| {
-            format!("{limit}: {further_saving_pct:.1} points more {change}")
-        })
+        let cpu = (self.cpu_used_pct >= CPU_BINDS_PCT).then(|| {
+            format!("CPU: demand is {:.0}% of the whole fleet on average", self.cpu_used_pct)
+        });
+        cpu.into_iter().chain(self.limits.iter().map(
+            |Limit { limit, change, further_saving_pct }| {
+                format!("{limit}: {further_saving_pct:.1} points more {change}")
+            },
+        ))
     }
 
     pub fn html(&self) -> io::Result<String> {

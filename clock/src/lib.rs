@@ -32,7 +32,7 @@ impl Clock {
 
     /// Whether its times are dates.
     pub fn is_unix(&self) -> bool {
-        matches!(self.0, Source::Running { origin, speed: 1.0, .. } if origin > Time::ZERO)
+        matches!(self.0, Source::Running { origin, .. } if origin > Time::ZERO)
     }
 
     /// Stands at zero until its [`Hands`] are moved. Timers are rounded up to a multiple of `tick`.

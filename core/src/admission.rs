@@ -76,7 +76,7 @@ impl Admission {
     ) -> Result<u32, Refusal> {
         let (class, score) = (vm.class(), vm.score().get());
         if class == Class::Intense {
-            return match neighbours.all(|other| other.job_id() == vm.job_id()) {
+            return match neighbours.all(|other| mix.intense > 0 && other.job_id() == vm.job_id()) {
                 true => Ok(u32::MAX),
                 false => Err(Refusal::NotEmpty),
             };
@@ -87,6 +87,7 @@ impl Admission {
         let (limit, refusal) = self.limits.of(mix + Mix::of(class, vm.score()));
         let left = limit.checked_sub(mix.score + score).ok_or(refusal)?;
         if mix.score > 0
+            && vm.label.is_some()
             && let Some(barred) = self.barred.get(&vm.application_id())
             && neighbours.any(|other| barred.contains(&other.application_id()))
         {

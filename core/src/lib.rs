@@ -17,6 +17,7 @@ mod limits;
 pub mod manager;
 pub mod message;
 pub mod policy;
+pub mod prefetch;
 pub mod random;
 mod roster;
 mod rules;

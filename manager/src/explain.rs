@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use ebb_core::manager::{Host, HostState, Manager, VmState};
 use ebb_core::message::{Purpose, Trial};
-use ebb_core::{HostId, NameId, Time, Vm, VmId};
+use ebb_core::{Class, HostId, NameId, Time, Vm, VmId};
 use ebb_proto::v1;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -86,6 +86,28 @@ fn trial_line(driver: &Driver, Seen { time, host, trial }: &Seen) -> String {
     )
 }
 
+fn about_gang(manager: &Manager, vm: &Vm) -> Option<String> {
+    let (size, hosts) = (vm.job().filter(|_| vm.is_in_gang())?.size, manager.cluster().hosts());
+    let places = |seats: &dyn Fn(&Host) -> u32| {
+        hosts
+            .iter()
+            .filter(|host| host.fit(vm).is_ok())
+            .map(|host| u64::from(seats(host)))
+            .sum::<u64>()
+    };
+    let by_size = places(&|host| {
+        host.capacity.seats(host.roster.held().memory, host.roster.load().demand.cpu, vm)
+    });
+    let allowed = places(&|host| host.free_seats(vm));
+    let rule = if vm.class() == Class::Discrete { "beta" } else { "alpha" };
+    let limit = if allowed < by_size {
+        format!(", but the cache threshold {rule} allows only {allowed}")
+    } else {
+        String::new()
+    };
+    Some(format!("The job needs {size} places. Free CPU and RAM give {by_size}{limit}."))
+}
+
 fn about_vm(manager: &Manager, vm: &Vm, state: VmState) -> Vec<String> {
     let (info, cluster) = (views::vm(manager, vm, Some(state)), manager.cluster());
     let mut lines = vec![match state {
@@ -108,6 +130,7 @@ fn about_vm(manager: &Manager, vm: &Vm, state: VmState) -> Vec<String> {
             job.unwrap_or_default()
         ));
     }
+    lines.extend(matches!(state, VmState::Waiting(_)).then(|| about_gang(manager, vm)).flatten());
     let own = if let VmState::Running(host) = state { Some(cluster.host(host)) } else { None };
     if let Some(entry) = own.and_then(|host| host.roster.get(vm.id)) {
         let (guest, forecast) = (&entry.guest, entry.guest.cpu);

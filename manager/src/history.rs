@@ -12,15 +12,12 @@ use flate2::write::GzEncoder;
 
 const DAY_MS: u64 = 86_400_000;
 const DAYS_KEPT: usize = 31;
-/// Larger times would be read as milliseconds. Only a fast clock reaches them.
-const SECONDS_MAX: u64 = 100_000_000_000;
 const HEADER: &[u8] =
     b"time,vm,host,cpu_mhz,memory_mib,network_mbps,cores,cpu_size_mhz,memory_size_mib,movable\n";
 
 /// A row for each VM, from its latest sample.
 pub(crate) fn rows(manager: &Manager, now: Time) -> io::Result<Vec<u8>> {
-    let (mut writer, time) =
-        (csv::Writer::from_writer(Vec::new()), (now.0 / 1000 % SECONDS_MAX).to_string());
+    let (mut writer, time) = (csv::Writer::from_writer(Vec::new()), (now.0 / 1000).to_string());
     for host in manager.cluster().awake() {
         for guest in host.roster.running().filter(|guest| guest.is_measured()) {
             let (vm, demand) = (&guest.vm, guest.demand);

@@ -133,6 +133,7 @@ impl Server {
             explain,
             site,
         } = self.config;
+        let clock = self.store.resume(clock)?;
         let (epoch, mode) = (self.store.next_epoch(Clock::unix().now().0).await?, site.rules.mode);
         let config = manager::Config {
             epoch,

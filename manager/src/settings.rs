@@ -216,8 +216,7 @@ impl Config {
             limits: file.limits.limits().map_err(|cause| error(&cause))?,
             review_period,
             reply_timeout: manager::Config::REPLY_TIMEOUT.mul_f64(speed).min(review_period / 2),
-            // Every manager of a cluster then reads the same time.
-            clock: Clock::running(Time((Clock::unix().now().0 as f64 * speed) as u64), speed),
+            clock: Clock::running(Clock::unix().now(), speed),
             access: credentials
                 .map_or(Access::SameUser, |credentials| Access::Tls(Box::new(credentials))),
             explain: true,

@@ -83,6 +83,10 @@ pub(crate) fn warnings(driver: &Driver) -> Vec<String> {
     let overspent = overrun
         .into_iter()
         .chain(budget.deadline_missed.then(|| "the tenants' deadline has been missed".into()));
+    let is_unheld = |host: &Host| manager.mode_for(host.id) != manager.mode();
+    let unheld = (driver.site.store.is_some() && hosts.iter().any(is_unheld)).then(|| {
+        "simulated hosts migrate and sleep whatever the mode; see `guard_simulated`".into()
+    });
     let expiring = driver.connections.values().filter_map(|link| link.holder.as_ref()?.warning());
     ailments
         .chain(absent_hosts)
@@ -90,6 +94,7 @@ pub(crate) fn warnings(driver: &Driver) -> Vec<String> {
         .chain(siteless)
         .chain(overspent)
         .chain(expiring)
+        .chain(unheld)
         .take(WARNINGS_MAX)
         .collect()
 }

@@ -69,6 +69,15 @@ pub mod text {
     }
 }
 
+/// A time in a TOML file, with or without quotes.
+pub(crate) fn time_text(value: &toml::Value) -> String {
+    match value {
+        toml::Value::String(text) => text.clone(),
+        toml::Value::Datetime(time) => time.to_string(),
+        other => other.to_string(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

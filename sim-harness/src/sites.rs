@@ -26,7 +26,12 @@ pub struct SiteTable {
 
 type Points = Vec<(i64, f64)>;
 
-fn load(figure: &Option<Figure>, factor: f64, folder: &Path) -> Result<Option<Points>, String> {
+fn load(
+    figure: &Option<Figure>,
+    factor: f64,
+    wrong_unit: Option<&str>,
+    folder: &Path,
+) -> Result<Option<Points>, String> {
     let points = match figure {
         None => return Ok(None),
         Some(Figure::Constant(value)) if !value.is_finite() => {
@@ -34,7 +39,7 @@ fn load(figure: &Option<Figure>, factor: f64, folder: &Path) -> Result<Option<Po
         }
         Some(Figure::Constant(value)) => vec![(0, *value)],
         Some(Figure::Series(path)) => {
-            rates::read(&folder.join(path)).map_err(|error| error.to_string())?
+            rates::read(&folder.join(path), wrong_unit).map_err(|error| error.to_string())?
         }
     };
     Ok(Some(points.into_iter().map(|(time, value)| (time, value * factor)).collect()))
@@ -45,12 +50,16 @@ impl SiteTable {
         if self.price_per_kwh.is_some() && self.price_per_mwh.is_some() {
             return Err("give `price_per_kwh` or `price_per_mwh`, and not both".into());
         }
-        let co2 = load(&self.co2_g_per_kwh, 1e-3, folder)?;
+        let co2 = load(&self.co2_g_per_kwh, 1e-3, None, folder)?;
         if co2.iter().flatten().any(|&(_, value)| value < 0.0) {
             return Err("`co2_g_per_kwh` must not be negative".into());
         }
-        let price =
-            load(&self.price_per_kwh, 1.0, folder)?.or(load(&self.price_per_mwh, 1e-3, folder)?);
+        let price = load(&self.price_per_kwh, 1.0, Some("mwh"), folder)?.or(load(
+            &self.price_per_mwh,
+            1e-3,
+            Some("kwh"),
+            folder,
+        )?);
         Ok((Name::new(&self.name).map_err(|error| error.to_string())?, [co2, price]))
     }
 }

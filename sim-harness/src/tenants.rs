@@ -32,7 +32,7 @@ pub struct BudgetTable {
     slot_price_per_hour: Option<f64>,
     cost_cap: Option<f64>,
     period: Option<String>,
-    deadline: Option<String>,
+    deadline: Option<toml::Value>,
 }
 
 /// `origin` is the Unix time of a replay's start, in milliseconds. A live manager has none.
@@ -77,7 +77,7 @@ pub fn read_tenancy(
             return Err("`cost_cap` needs a `slot_price_per_hour`".into());
         }
         (Some(cost), None) => Some(Cap::Cost(cost)),
-        (None, Some(text)) => Some(Cap::Time(deadline(text)?)),
+        (None, Some(time)) => Some(Cap::Time(deadline(&quantity::time_text(time))?)),
         (None, None) => None,
     };
     Ok(Tenancy {

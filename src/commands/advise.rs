@@ -12,8 +12,6 @@ use crate::args::{Reading, positive};
 use crate::exit::BadInput;
 use crate::output::{self, Progress};
 
-/// Doing nothing, three risks, and up to three limits.
-const REPLAYS_MAX: usize = 7;
 const STEPS_MAX: i64 = 1_000_000;
 
 #[derive(clap::Args)]
@@ -41,8 +39,8 @@ pub struct Args {
     #[arg(long, default_value_t = 0.2, value_parser = positive)]
     price: f64,
     /// Grams of CO2 in a kWh
-    #[arg(long, default_value_t = 350.0, value_parser = positive, value_name = "GRAMS")]
-    co2: f64,
+    #[arg(long, default_value_t = 350, value_parser = clap::value_parser!(u32), value_name = "GRAMS")]
+    co2: u32,
     /// VMs that cannot migrate
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     pin: Vec<String>,
@@ -79,12 +77,13 @@ struct Hosts {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading Prometheus ($step in a query is the time between samples)")]
+#[group(conflicts_with_all = ["trace", "manager"])]
 struct Metrics {
     /// When the history ends, such as 2026-03-31 [default: now]
-    #[arg(long, requires = "prometheus", value_parser = instant, value_name = "TIME")]
+    #[arg(long,  value_parser = instant, value_name = "TIME")]
     end: Option<i64>,
     /// When it begins, in place of --days
-    #[arg(long, requires = "prometheus", conflicts_with = "days", value_parser = instant, value_name = "TIME")]
+    #[arg(long,  conflicts_with = "days", value_parser = instant, value_name = "TIME")]
     start: Option<i64>,
     /// How far back to read
     #[arg(long, default_value_t = 30.0, value_parser = positive, value_name = "N")]
@@ -133,7 +132,9 @@ impl Metrics {
         let start_s = self.start.unwrap_or(end - (self.days * 86_400.0) as i64);
         let steps = Some((end - start_s) / step_s).filter(|steps| (1..=STEPS_MAX).contains(steps));
         let steps = steps.ok_or_else(|| {
-            BadInput(format!("the history must be from 1 to {STEPS_MAX} steps long"))
+            BadInput(format!(
+                "the history must begin before it ends, and be at most {STEPS_MAX} steps long"
+            ))
         })? as usize
             + 1;
         let token = self
@@ -151,6 +152,7 @@ impl Metrics {
             host_memory: given(&self.host_memory_query),
             vm_label: given(&self.vm_label),
             host_label: given(&self.host_label),
+            ..Queries::default()
         };
         Ok(ebb_advise::read_history(
             &Prometheus::new(url, token),
@@ -230,6 +232,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             (trace, Some(fleet))
         }
     };
+    if !trace.jobs().is_empty() {
+        return Err(
+            BadInput("a job log is not a history of VMs; replay it with `ebb sim`".into()).into()
+        );
+    }
     if let Some(name) = args.pin.iter().find(|name| !trace.pin(name)) {
         return Err(BadInput(format!("--pin: the history has no VM named `{name}`")).into());
     }
@@ -256,8 +263,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         .map(PathBuf::as_path)
         .collect::<Vec<&Path>>();
     let file = args.report.as_ref().map(|path| output::create(path, inputs)).transpose()?;
-    let progress = Progress::new(trace.steps() * REPLAYS_MAX);
-    let tariff = Tariff { price_per_kwh: args.price, co2_g_per_kwh: args.co2 };
+    let progress = Progress::new(trace.steps() * ebb_advise::replays_max(&fleet));
+    let tariff = Tariff { price_per_kwh: args.price, co2_g_per_kwh: args.co2.into() };
     let advice =
         ebb_advise::backtest(&trace, &fleet, tariff, args.seed, notes, move || progress.advance())?;
     if let Some(mut file) = file {

@@ -66,8 +66,9 @@ pub fn describe(list: &v1::TenantList) -> String {
         )
     }));
     lines.extend(
-        (list.slots_allowed < slots)
-            .then(|| format!("The cap lets {} of {slots} slots be busy.", list.slots_allowed)),
+        (list.slots_allowed < slots
+            && list.tenants.iter().any(|tenant| tenant.busy > 0 || tenant.jobs_waiting > 0))
+        .then(|| format!("The cap lets {} of {slots} slots be busy.", list.slots_allowed)),
     );
     lines.extend((list.overrun > 0.0).then(|| {
         format!(

@@ -41,6 +41,18 @@ impl Daemon {
         (daemon, eventually("the manager listens", address))
     }
 
+    /// Waits, and gives its resident megabytes and the percent of a core that it used meanwhile.
+    #[cfg(target_os = "linux")]
+    pub fn usage_over(&self, span: Duration) -> (f64, f64) {
+        let stat = || procfs::process::Process::new(self.id() as i32).unwrap().stat().unwrap();
+        let before = stat();
+        std::thread::sleep(span);
+        let after = stat();
+        let ticks = after.utime + after.stime - before.utime - before.stime;
+        let seconds = ticks as f64 / procfs::ticks_per_second() as f64;
+        ((after.rss * procfs::page_size()) as f64 / 1e6, 100.0 * seconds / span.as_secs_f64())
+    }
+
     pub fn id(&self) -> u32 {
         self.0.id()
     }

@@ -10,6 +10,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::{Host, HostState, Table};
 use crate::guard::Guard;
+use crate::prefetch::{self, prefetch};
 use crate::{
     Capacity, HostId, HostSpec, Limits, Load, Location, Name, Objective, RackId, Resources, Roster,
     Site, SiteId, Time,
@@ -167,7 +168,28 @@ impl Cluster {
         self.awake.iter().map(|&id| self.host(id))
     }
 
-    pub(super) fn awake_at(&self, index: usize) -> &Host {
+    /// The same, for a pass over every VM.
+    pub fn awake_with_vms_fetched(&self) -> impl Iterator<Item = &Host> {
+        self.awake().enumerate().map(|(index, host)| {
+            if self.awake.len() >= prefetch::HOSTS_MIN && index + 2 < self.awake.len() {
+                prefetch(self.awake_at(index + 2));
+                prefetch(self.awake_at(index + 1).roster.entries());
+            }
+            host
+        })
+    }
+
+    /// The awake hosts at these positions.
+    pub(super) fn awake_among(&self, positions: Vec<usize>) -> impl Iterator<Item = &Host> {
+        let hosts: Vec<&Host> = positions.into_iter().map(|index| self.awake_at(index)).collect();
+        if self.awake.len() >= prefetch::HOSTS_MIN {
+            hosts.iter().for_each(|&host| prefetch(host));
+            hosts.iter().for_each(|&host| prefetch(&host.spec.real));
+        }
+        hosts.into_iter()
+    }
+
+    fn awake_at(&self, index: usize) -> &Host {
         self.host(self.awake[index])
     }
 
@@ -259,6 +281,7 @@ impl Cluster {
             shunned_by: Vec::new(),
             apart: Arc::default(),
             silent: false,
+            unanswered: 0,
             consolidating: false,
             migrations: 0,
             blocked: Vec::new(),

@@ -89,7 +89,7 @@ impl Manager {
         self.rules.mode
     }
 
-    pub(super) fn mode_for(&self, host: HostId) -> Mode {
+    pub fn mode_for(&self, host: HostId) -> Mode {
         if self.cluster.host(host).guarded { self.rules.mode } else { Mode::Full }
     }
 

@@ -55,6 +55,8 @@ pub struct Host {
     pub(super) admission: Option<Arc<Admission>>,
     /// It missed a deadline, and is left out of rounds until it next speaks.
     pub(super) silent: bool,
+    /// Invitations that it has left unanswered since its last bid, or the last review.
+    pub(super) unanswered: u8,
     /// Its request to consolidate is being heard, so it must be given nothing.
     pub(super) consolidating: bool,
     pub(super) migrations: u32,

@@ -76,7 +76,8 @@ impl Manager {
         for host in self.cluster.awake().filter(|host| host.roster.entries().len() > 1) {
             let mix = host.roster.held().mix;
             if mix.score > 0 && mix.intense == 0 {
-                let vms = host.roster.running().map(|guest| &*guest.vm);
+                let scored = host.roster.running().filter(|guest| guest.score().get() > 0);
+                let vms = scored.map(|guest| &*guest.vm);
                 self.interference.sample(vms, admission.limits.alpha, &mut barred);
             }
             let jobs = || host.roster.entries().iter().map(|entry| entry.guest.vm.job_id());

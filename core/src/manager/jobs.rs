@@ -123,6 +123,11 @@ impl Manager {
             }
         }
         let id = job.name.id();
+        if let Some(other) =
+            self.vms.get(&VmId::from(id)).filter(|other| !named.contains(&other.vm.id))
+        {
+            return Err(PlaceError::NameTaken(other.vm.name.clone()));
+        }
         match self.jobs.records.get(&id) {
             Some(_) if !is_repeat || !self.jobs.members(id).iter().all(|vm| named.contains(vm)) => {
                 return Err(PlaceError::JobTaken(job.name));

@@ -105,6 +105,7 @@ impl Manager {
             self.config.review_period * STALE_AFTER_PERIODS + self.config.reply_timeout,
         );
         for id in (0..self.cluster.hosts().len() as u32).map(HostId) {
+            self.cluster.bookkeeping(id).unanswered = 0;
             let host = self.cluster.host(id);
             let timeout =
                 || self.config.limits.power_timeout.unwrap_or(host.spec.boot * 2 + POWER_SLACK);

@@ -13,6 +13,8 @@ const OPEN_ROUNDS_MAX: usize = 256;
 const INVITATIONS_MIN: usize = 2;
 /// Once most have answered and one has bid, the rest get this share of the reply timeout.
 const STRAGGLER_SHARE: u32 = 50;
+/// A host that has let this many rounds close without it gets no more until the next review.
+const UNANSWERED_MAX: u8 = 3;
 
 pub(super) struct Round {
     source: Option<HostId>,
@@ -66,6 +68,7 @@ impl Round {
         Some(host.id) != self.source
             && self.zone.is_none_or(|zone| zone == host.zone)
             && self.site.is_none_or(|site| site == host.site)
+            && host.unanswered < UNANSWERED_MAX
             && !host.is_draining()
             && host.fit(&self.offer.guest.vm).is_ok()
     }
@@ -197,12 +200,8 @@ impl Manager {
         } else if awake <= wanted {
             self.cluster.awake().filter(fresh).map(|host| host.id).collect()
         } else {
-            let sample = index::sample(&mut self.stream, awake, wanted).into_iter();
-            sample
-                .map(|index| self.cluster.awake_at(index))
-                .filter(fresh)
-                .map(|host| host.id)
-                .collect()
+            let sample = index::sample(&mut self.stream, awake, wanted).into_vec();
+            self.cluster.awake_among(sample).filter(fresh).map(|host| host.id).collect()
         };
         if round.invited.is_empty() {
             return self.choose(round);
@@ -240,6 +239,7 @@ impl Manager {
 
     /// Returns whether this closed the bidding.
     pub(super) fn bid(&mut self, from: HostId, op: OpId, bid: Option<Bid>) -> bool {
+        self.cluster.bookkeeping(from).unanswered = 0;
         let bidding = |round: &&mut Round| !matches!(round.phase, Phase::Reserving(..));
         let Some(round) = self.rounds.get_mut(&op).filter(bidding) else { return false };
         round.answered.push(from);
@@ -359,14 +359,17 @@ impl Manager {
         self.rounds_due = self.rounds.values().map(|round| round.deadline).min();
         for (op, mut round) in overdue {
             match round.phase {
-                Phase::Closing => {}
-                Phase::Bidding => {
+                Phase::Bidding | Phase::Closing => {
                     round.answered.sort_unstable();
-                    let silent = round
+                    for &host in round
                         .invited
                         .iter()
-                        .filter(|host| round.answered.binary_search(host).is_err());
-                    silent.for_each(|&host| self.cluster.bookkeeping(host).silent = true);
+                        .filter(|host| round.answered.binary_search(host).is_err())
+                    {
+                        let host = self.cluster.bookkeeping(host);
+                        host.silent |= round.phase == Phase::Bidding;
+                        host.unanswered = host.unanswered.saturating_add(1);
+                    }
                 }
                 Phase::Reserving(host, _) => {
                     self.cluster.bookkeeping(host).silent = true;

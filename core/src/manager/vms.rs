@@ -66,7 +66,7 @@ pub enum VmState {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PlaceError {
-    #[error("a VM named `{0}` exists already, with another size or label")]
+    #[error("a VM or a job named `{0}` exists already, with another size or label")]
     NameTaken(Arc<str>),
     #[error("the VM `{0}` is still stopping")]
     Stopping(Arc<str>),
@@ -94,6 +94,9 @@ impl Manager {
         }
         if self.is_known(&vm)? {
             return Ok(());
+        }
+        if self.jobs.records.contains_key(&vm.job_id()) {
+            return Err(PlaceError::NameTaken(vm.name.clone()));
         }
         // Those that have waited go first.
         if self.retry_at.is_some() {

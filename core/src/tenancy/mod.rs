@@ -67,7 +67,7 @@ pub enum ClaimError {
     #[error("there is no tenant named `{0}`")]
     NoSuchTenant(Name),
     #[error(
-        "it needs {needed} slots, and could never have more than {most}; only pre-emptible work may borrow"
+        "it needs {needed} slots, and could never have more than {most}: its own farm's or, if it may borrow, all farms'"
     )]
     TooLarge { needed: u32, most: u32 },
 }

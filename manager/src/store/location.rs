@@ -20,7 +20,7 @@ impl Location {
     /// Paths are relative to `folder`.
     pub fn parse(text: &str, etcd_tls: Option<&Path>, folder: &Path) -> Result<Self, String> {
         match text.split_once("://") {
-            None => Ok(Self::File(folder.join(text))),
+            None if !text.starts_with("etcd:") => Ok(Self::File(folder.join(text))),
             Some(("etcd", address)) => {
                 let (endpoints, prefix) = address.split_once('/').unwrap_or((address, ""));
                 let prefix = Some(prefix.trim_matches('/'))
@@ -34,7 +34,7 @@ impl Location {
                     tls: etcd_tls.map(|tls| folder.join(tls)),
                 }))
             }
-            Some(_) => Err(format!("`{text}` is neither a file nor etcd://HOST:PORT/PREFIX")),
+            _ => Err(format!("`{text}` is neither a file nor etcd://HOST:PORT/PREFIX")),
         }
     }
 

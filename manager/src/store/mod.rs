@@ -8,6 +8,7 @@ mod sqlite;
 
 use std::collections::{BTreeMap, VecDeque};
 
+use ebb_clock::Clock;
 use ebb_core::manager::{Change, Stored};
 use ebb_core::{Epoch, Time, VmId};
 use prost::Message;
@@ -27,6 +28,8 @@ const DECISIONS_KEPT: usize = 100_000;
 /// Keeps a value well under etcd's limit of 1.5 MiB.
 const DECISIONS_PER_KEY: usize = 200;
 const DAY_MS: u64 = 86_400_000;
+/// When the store was made, and the speed of its clock.
+const CLOCK: &str = "clock";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -34,7 +37,9 @@ pub enum StoreError {
         "the store has format {found}, from a newer Ebb; this one knows up to {known}, and has left it untouched"
     )]
     Newer { found: usize, known: usize },
-    #[error("the store is another program's database")]
+    #[error("the store's times are those of `speed = {0}`; for another speed, name a new store")]
+    OtherSpeed(f64),
+    #[error("that is not a store of Ebb's")]
     Foreign,
     #[error("another manager is using the store")]
     InUse,
@@ -50,10 +55,10 @@ pub enum StoreError {
     WithoutEtcd,
     #[error("the store's entry `{0}` is damaged")]
     Damaged(String),
-    #[error("the store: {0}")]
+    #[error("cannot use the store")]
     Io(#[from] std::io::Error),
     #[error("the store: {0}")]
-    Sqlite(#[from] rusqlite::Error),
+    Sqlite(String),
     #[error("etcd: {0}")]
     Etcd(String),
 }
@@ -214,6 +219,20 @@ impl Store {
     }
 
     /// What [`Store::keep`] held under this name when the store was opened.
+    /// Every manager of a store then reads the same time, even on a fast clock.
+    pub fn resume(&mut self, clock: Clock) -> Result<Clock, StoreError> {
+        if !clock.is_unix() {
+            return Ok(clock);
+        }
+        let now = Clock::unix().now().0;
+        let (began, speed) = self.document(CLOCK)?.unwrap_or((now, clock.speed()));
+        if speed != clock.speed() {
+            return Err(StoreError::OtherSpeed(speed));
+        }
+        self.keep(CLOCK, &(began, speed));
+        Ok(Clock::running(Time((began as f64 + (now as f64 - began as f64) * speed) as u64), speed))
+    }
+
     pub fn document<T: serde::de::DeserializeOwned>(
         &self,
         name: &str,

@@ -11,6 +11,15 @@ use super::{Batch, Entries, StoreError};
 /// "Ebb1". It tells our file from another program's.
 const APPLICATION_ID: i32 = 0x4562_6231;
 
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(rusqlite::ErrorCode::NotADatabase) => Self::Foreign,
+            _ => Self::Sqlite(error.to_string()),
+        }
+    }
+}
+
 pub(super) struct Sqlite {
     connection: Connection,
     /// Held for as long as the store is open.
@@ -32,6 +41,9 @@ fn create_private(path: &Path) -> std::io::Result<File> {
 pub(super) fn read(path: &Path) -> Result<Entries, StoreError> {
     if !path.try_exists()? {
         return Ok(Entries::new());
+    }
+    if path.is_dir() {
+        return Err(StoreError::Foreign);
     }
     let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
     let number = |query| connection.query_row(query, [], |row| row.get::<_, i32>(0));

@@ -1,5 +1,6 @@
 //! The virtual-time driver: one manager, one agent per host, and the world between them.
 
+mod ahead;
 mod convergence;
 mod faults;
 mod hypervisor;
@@ -283,7 +284,9 @@ impl<'a> Cluster<'a> {
         }
         for host in self.scenario.fleet.ids() {
             if self.agent(host).is_some() && !self.nodes[host.index()].sampler_frozen {
-                self.tell_agent(host, HostEvent::Sampled(self.ledger.samples(host)));
+                self.fetch_for_sampling(HostId(host.0 + 1));
+                let samples = self.ledger.take_samples(host);
+                self.tell_agent(host, HostEvent::Sampled(samples));
             }
         }
         self.pump()?;
@@ -382,6 +385,7 @@ impl<'a> Cluster<'a> {
             }
             match self.pending.pop_front() {
                 Some((from, agent::Effect::Send(message))) => {
+                    self.fetch_next_report();
                     self.messages += 1;
                     if let Some(mayhem) = &mut self.mayhem {
                         mayhem.send(self.now, from, network::Load::Up(message));
@@ -401,7 +405,10 @@ impl<'a> Cluster<'a> {
         match effect {
             manager::Effect::Send { to, message } => self.deliver(to, &message),
             manager::Effect::Broadcast { to, message } => {
-                to.into_iter().for_each(|to| self.deliver(to, &message))
+                for (index, &host) in to.iter().enumerate() {
+                    self.fetch_recipients(&to[index..]);
+                    self.deliver(host, &message);
+                }
             }
             // A power driver does nothing to a host that is on, as one may be that rose by itself.
             manager::Effect::PowerOn(host)

@@ -46,7 +46,7 @@ pub struct Fleet {
 struct FleetFile {
     /// When a replay begins, in the sites' series.
     #[serde(skip_serializing_if = "Option::is_none")]
-    start: Option<Spanned<String>>,
+    start: Option<Spanned<toml::Value>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     sites: Vec<Spanned<SiteTable>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -157,13 +157,16 @@ impl Fleet {
     }
 
     fn build(file: FleetFile, folder: &Path) -> Result<Self, (usize, String)> {
-        let not_a_time = |start: &Spanned<String>| {
+        let not_a_time = |start: &Spanned<toml::Value>| {
             (start.span().start, "`start` must be a time such as \"2020-03-01 00:00\"".into())
         };
         let start = file
             .start
             .as_ref()
-            .map(|start| rates::instant(start.get_ref()).ok_or_else(|| not_a_time(start)))
+            .map(|start| {
+                rates::instant(&crate::quantity::time_text(start.get_ref()))
+                    .ok_or_else(|| not_a_time(start))
+            })
             .transpose()?;
         let (sites, origin) = read_sites(&inner(&file.sites), folder, start)
             .map_err(|cause| (first_offset(&file.sites), cause))?;

@@ -13,6 +13,8 @@ pub struct SeenHost {
     /// Logical CPUs.
     pub cores: Option<u32>,
     pub memory: Option<Mib>,
+    /// It has been seen with more than one size.
+    pub has_changed: bool,
 }
 
 /// By name.
@@ -25,6 +27,10 @@ impl SeenHosts {
         match self.0.get_mut(name) {
             Some(known) => {
                 *known = SeenHost {
+                    has_changed: known.has_changed
+                        || seen.has_changed
+                        || known.cores.zip(seen.cores).is_some_and(|(one, other)| one != other)
+                        || known.memory.zip(seen.memory).is_some_and(|(one, other)| one != other),
                     cores: known.cores.max(seen.cores),
                     memory: known.memory.into_iter().chain(seen.memory).reduce(Mib::max),
                 }

@@ -250,6 +250,7 @@ impl<'a> Rows<'a> {
                     SeenHost {
                         cores: number(Field::HostCores)?.map(|cores| cores as u32),
                         memory: number(Field::HostMemory)?.map(Mib),
+                        ..SeenHost::default()
                     },
                 ))
             })

@@ -3,6 +3,8 @@
 
 use ebb_core::{Capacity, HostId, Limits, Mbps, Mhz, Resources, Sample, Time, VmId, slowdown};
 
+use ebb_core::prefetch::{HOSTS_MIN, prefetch};
+
 use super::Violation;
 use super::jobs::{Chore, Jobs};
 use super::meter::{Activity, Demand, Meter};
@@ -24,6 +26,9 @@ pub(super) struct HostRecord {
     pub capacity: Capacity,
     pub power: Power,
     pub residents: Vec<VmId>,
+    /// The residents' demand in this step, and in the one before. Kept here, it is read in order.
+    samples: Vec<Sample>,
+    ended: Vec<Sample>,
     pub inbound: Vec<VmId>,
     pub migrations: u32,
     /// How many residents have a class or a score, or are part of a job.
@@ -48,9 +53,9 @@ pub struct Ledger<'a> {
     job_demand: Demand,
     /// Set as the last step ends.
     ended: bool,
-    /// Each VM's demand in this step and the one before; `None` while the trace has it stopped.
+    /// Each VM's demand in this step; `None` while the trace has it stopped.
     demands: Vec<Option<Resources>>,
-    previous_demands: Vec<Option<Resources>>,
+
     demand: Demand,
     demand_since: Time,
     step: usize,
@@ -73,6 +78,8 @@ impl<'a> Ledger<'a> {
             capacity: Capacity::new(spec, limits.memory_overcommit),
             power: Power::Awake,
             residents: Vec::new(),
+            samples: Vec::new(),
+            ended: Vec::new(),
             inbound: Vec::new(),
             migrations: 0,
             labelled: 0,
@@ -88,7 +95,7 @@ impl<'a> Ledger<'a> {
             job_demand: Demand::default(),
             ended: false,
             demands: Vec::new(),
-            previous_demands: Vec::new(),
+
             demand: Demand::default(),
             demand_since: Time::ZERO,
             step: 0,
@@ -122,9 +129,9 @@ impl<'a> Ledger<'a> {
 
     /// A job's VM always demands the same. Any other's is in `demands`.
     #[inline]
-    fn demand_of(&self, vm: VmId, demands: &[Option<Resources>]) -> Option<Resources> {
+    fn demand_of(&self, vm: VmId) -> Option<Resources> {
         Seat::of(vm).map_or_else(
-            || demands[vm.0 as usize],
+            || self.demands[vm.0 as usize],
             |seat| Some(self.scenario.trace.jobs()[seat.job].demand),
         )
     }
@@ -186,12 +193,12 @@ impl<'a> Ledger<'a> {
     }
 
     /// What a host measured in the step that has just ended.
-    pub fn samples(&self, host: HostId) -> Vec<Sample> {
-        let sample =
-            |&vm: &VmId| Some(Sample { vm, demand: self.demand_of(vm, &self.previous_demands)? });
-        let mut samples = Vec::with_capacity(self.residents(host).len());
-        samples.extend(self.residents(host).iter().filter_map(sample));
-        samples
+    pub fn samples(&self, host: HostId) -> &[Sample] {
+        &self.hosts[host.index()].ended
+    }
+
+    pub fn take_samples(&mut self, host: HostId) -> Vec<Sample> {
+        std::mem::take(&mut self.hosts[host.index()].ended)
     }
 
     /// Time never goes back, and stops at the end of the run.
@@ -269,16 +276,17 @@ impl<'a> Ledger<'a> {
         if let Some(before) = before {
             let record = &mut self.hosts[before.index()];
             record.residents.retain(|&other| other != vm);
+            record.samples.retain(|sample| sample.vm != vm);
             record.labelled -= labelled;
             self.refresh(before);
         }
         if let Some(host) = host {
             self.hosts[host.index()].residents.push(vm);
             self.hosts[host.index()].labelled += labelled;
+            let sample = self.demand_of(vm).map(|demand| Sample { vm, demand });
+            self.hosts[host.index()].samples.extend(sample);
         }
-        let Some(demand) =
-            self.demand_of(vm, &self.demands).filter(|_| before.is_some() != host.is_some())
-        else {
+        let Some(demand) = self.demand_of(vm).filter(|_| before.is_some() != host.is_some()) else {
             return;
         };
         self.meter_demand();
@@ -352,7 +360,6 @@ impl<'a> Ledger<'a> {
     }
 
     fn begin_step(&mut self) {
-        std::mem::swap(&mut self.demands, &mut self.previous_demands);
         self.demands.clear();
         self.demands.extend(self.scenario.trace.vms().iter().map(|entry| entry.demand(self.step)));
         self.demand = self.job_demand;
@@ -366,10 +373,34 @@ impl<'a> Ledger<'a> {
                 self.demand.waiting_vms += 1;
             }
         }
-        for host in self.scenario.fleet.ids() {
-            if self.power(host) == Power::Awake && (self.step == 0 || !self.vms.is_empty()) {
-                self.refresh(host);
+        for id in self.scenario.fleet.ids() {
+            if self.power(id) != Power::Awake {
+                continue;
             }
+            self.fetch_after(id);
+            let sample = |&vm: &VmId| Some(Sample { vm, demand: self.demand_of(vm)? });
+            let mut samples = Vec::with_capacity(self.residents(id).len());
+            samples.extend(self.residents(id).iter().filter_map(sample));
+            let host = &mut self.hosts[id.index()];
+            host.ended = std::mem::replace(&mut host.samples, samples);
+            // A job's demand never changes.
+            if self.step == 0 || !self.vms.is_empty() {
+                self.refresh(id);
+            }
+        }
+    }
+
+    /// Loads what the next hosts will need to begin a step.
+    fn fetch_after(&self, id: HostId) {
+        if self.hosts.len() >= HOSTS_MIN
+            && let [_, near, far, ..] = &self.hosts[id.index()..]
+        {
+            prefetch(&far.residents[..]);
+            prefetch(&**self.scenario.fleet.host(HostId(id.0 + 2)));
+            near.residents
+                .iter()
+                .filter_map(|vm| self.demands.get(vm.0 as usize))
+                .for_each(prefetch);
         }
     }
 
@@ -384,11 +415,10 @@ impl<'a> Ledger<'a> {
             );
         }
         let host = &self.hosts[id.index()];
-        let total = |vms: &[VmId]| {
-            vms.iter().filter_map(|&vm| self.demand_of(vm, &self.demands)).sum::<Resources>()
-        };
-        let (own, migration_load): (Resources, Mhz) =
-            (total(&host.residents), total(&host.inbound).cpu * MIGRATION_LOAD);
+        let own: Resources = host.samples.iter().map(|sample| sample.demand).sum();
+        let inbound: Mhz =
+            host.inbound.iter().filter_map(|&vm| Some(self.demand_of(vm)?.cpu)).sum();
+        let migration_load = inbound * MIGRATION_LOAD;
         let (cpu, network): (Mhz, Mbps) = (own.cpu + migration_load, own.network);
         let capacity = host.capacity.resources;
         let utilisation = cpu / capacity.cpu;

@@ -76,7 +76,9 @@ impl Steward {
     fn measure(&mut self, cluster: &Cluster, period: Duration) {
         let (mut hosts, mut overloaded, mut unserved) = (0.0, 0.0, Mhz(0.0));
         let (mut totals, mut squared_sizes) = (Totals::default(), 0.0);
-        for host in cluster.awake().filter(|host| host.roster.running().next().is_some()) {
+        for host in
+            cluster.awake_with_vms_fetched().filter(|host| host.roster.running().next().is_some())
+        {
             let (mut load, capacity) = (host.roster.overhead(), host.capacity.resources);
             for guest in host.roster.running().filter(|guest| guest.is_measured()) {
                 load += guest.demand;
@@ -132,8 +134,10 @@ impl Steward {
             ..self.advice
         };
         let (mut rooms, mut needed) = (vec![Resources::default(); cluster.sites().len()], Mhz(0.0));
-        for host in
-            cluster.awake().chain(cluster.booting()).filter(|host| host.roster.staying() > 0)
+        for host in cluster
+            .awake_with_vms_fetched()
+            .chain(cluster.booting())
+            .filter(|host| host.roster.staying() > 0)
         {
             let (load, capacity) = (host.roster.load(), host.capacity.resources.cpu);
             let (mean, deviation) =

@@ -14,6 +14,8 @@ use crate::{HostId, Load, Resource, SiteId};
 
 /// A relief must gain this share of a host's overhead to be worth a wake.
 const WAKE_PRICE: f64 = 0.05;
+/// Keeps a placement's cost from growing with the cluster.
+const BOOTING_TRIED: usize = 100;
 
 pub(super) struct Usher<'a> {
     pub cluster: &'a Cluster,
@@ -99,7 +101,9 @@ impl<'a> Usher<'a> {
                     (after.cost() - before.cost() + opening) * advice.weight <= budget
                 })
         };
-        let unused = cluster.booting().chain(cluster.empty()).find(is_worth_it);
+        // Hosts are woken in order and fill up as they boot, so any room is on the last.
+        let booting = cluster.booting().skip(cluster.booting().len().saturating_sub(BOOTING_TRIED));
+        let unused = booting.chain(cluster.empty()).find(is_worth_it);
         // A new VM, or one that an operator wants moved, is better off on a full host than on none.
         let least_full = || {
             let on = cluster
