@@ -194,10 +194,8 @@ fn bitbrains_days_give_the_same_advice_from_prometheus_as_from_files() {
     let (trace, mut samples) =
         (Trace::read(&scratch.path("days"), &Default::default()).unwrap(), String::new());
     for entry in trace.vms() {
-        // Prometheus is down for half an hour, and each counter starts again every day.
-        let seen = || {
-            (0..trace.steps()).filter(|&step| entry.runs_in(step) && !(500..506).contains(&step))
-        };
+        // Each counter starts again every day.
+        let seen = || (0..trace.steps()).filter(|&step| entry.runs_in(step));
         let name =
             |metric: &str| format!("libvirt_domain_info_{metric}{{domain=\"{}\"}}", entry.vm.name);
         series(
@@ -246,7 +244,12 @@ fn both_kinds_of_exporter_describe_their_own_hosts() {
     for is_proxmox in [true, false] {
         let (scratch, mut samples) = (Scratch::new(), String::new());
         let mut add = |name: String, value: f64, growth: f64| {
-            series(&mut samples, &name, (0..288).map(|step| (step, value + growth * step as f64)))
+            // Prometheus is down for three hours.
+            series(
+                &mut samples,
+                &name,
+                (0..100).chain(136..288).map(|step| (step, value + growth * step as f64)),
+            )
         };
         let gib = |count: f64| count * f64::from(1 << 30);
         // The thirteenth VM is shut off.
@@ -314,6 +317,7 @@ fn both_kinds_of_exporter_describe_their_own_hosts() {
         let (_server, source) = prometheus(&scratch, &samples, 288);
         let advice = scratch.json(&format!("advise {source} --idle-watts 100 --peak-watts 200"));
         assert!(advice["vms"] == 12 && advice["hosts"] == 4, "{advice}");
+        assert!(advice["notes"].to_string().contains("has nothing for"), "{advice}");
         ["baseline_kwh", "energy_kwh"]
             .into_iter()
             .for_each(|key| assert_within(figure(&advice, key), figure(&expected, key), 0.01));

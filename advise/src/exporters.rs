@@ -12,6 +12,7 @@ use crate::{Prometheus, PrometheusError};
 
 /// A VM that is missing for longer, while others are seen, has been stopped. Otherwise it is a gap.
 const GAP_MAX_S: i64 = 2 * 3600;
+const FIRST_USE_SAMPLES: usize = 12;
 const MIB: f64 = 1_048_576.0;
 
 /// Evenly spaced times, in Unix seconds.
@@ -242,8 +243,13 @@ pub fn read_history(
         };
         let seen: Vec<usize> =
             (0..window.steps).filter(|&step| !own_cores[step].is_nan()).collect();
-        // A counter gives no rate at its first sample, and a VM that gives none at all counts in full.
-        let first_use = seen.iter().map(|&step| at(&cpu, step)).find(|busy| !busy.is_nan());
+        // A counter gives no rate at its first sample. A copy of the second would show every VM as
+        // perfectly steady, so a mean stands in. A VM that gives no rate at all counts in full.
+        let uses = seen.iter().map(|&step| at(&cpu, step)).filter(|busy| !busy.is_nan());
+        let (sum, count) = uses
+            .take(FIRST_USE_SAMPLES)
+            .fold((0.0, 0.0), |(sum, count), busy| (sum + busy, count + 1.0));
+        let first_use = (count > 0.0).then(|| sum / count);
         unmeasured += usize::from(first_use.is_none());
         let observe = |(index, &step): (usize, &usize)| {
             let (cores, busy) = (own_cores[step].ceil().min(1e6), at(&cpu, step));
