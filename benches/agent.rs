@@ -39,5 +39,9 @@ fn main() {
     let status = format!("status --manager {address} --tls certs/operator-admin");
     eventually("the guests are adopted", || (scratch.json(&status)["vms"] == GUESTS).then_some(()));
     let (megabytes, core_pct) = agent.usage_over(WATCHED);
-    println!("An agent with {GUESTS} VMs: {megabytes:.0} MB resident, {core_pct:.2}% of a core");
+    let status = procfs::process::Process::new(agent.id() as i32).unwrap().status().unwrap();
+    let own = status.rssanon.unwrap() as f64 * 1024.0 / 1e6;
+    println!(
+        "An agent with {GUESTS} VMs: {megabytes:.0} MB resident, of which {own:.0} MB is not mapped from files; {core_pct:.2}% of a core"
+    );
 }

@@ -192,6 +192,36 @@ async fn the_manager_serves_health_and_reflection() {
     );
 }
 
+#[tokio::test]
+async fn thousands_of_calls_at_once_on_one_connection_are_all_answered() {
+    use ebb_proto::v1::{ExplainRequest, cluster_client::ClusterClient};
+    let mut live = Live::new();
+    let _manager = live.manager();
+    let client = ClusterClient::connect(format!("http://{}", live.address)).await.unwrap();
+    let mut calls = tokio::task::JoinSet::new();
+    for mut client in std::iter::repeat_n(client, 6000) {
+        calls.spawn(async move { client.explain(ExplainRequest { name: "x".into() }).await });
+    }
+    assert!(
+        calls
+            .join_all()
+            .await
+            .into_iter()
+            .all(|answer| answer.unwrap_err().code() == tonic::Code::NotFound)
+    );
+}
+
+#[test]
+fn a_gang_that_cache_scores_hold_back_is_told_so() {
+    let mut live = Live { policy: "ebb", ..Live::new() };
+    let _daemons = (live.manager(), live.agent("h-1", ""));
+    live.await_status(&[("hosts", 1)]);
+    live.ask("place solver --count 4 --cores 1 --memory 1GiB --class discrete --cache-score 12");
+    eventually("beta is named", || {
+        live.ask("explain solver").to_string().contains("beta allows only 3").then_some(())
+    });
+}
+
 #[test]
 fn the_manager_listens_on_loopback_only() {
     Scratch::new().refuses("manager --listen 0.0.0.0:0", &["loopback only"]);

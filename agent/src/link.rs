@@ -14,7 +14,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
 use tonic::transport::{self, Channel, Endpoint};
-use tonic::{Status, Streaming};
+use tonic::{Code, Status, Streaming};
 
 /// A manager that is this far behind is treated as gone.
 const QUEUE_MAX: usize = 4096;
@@ -22,6 +22,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const BACKOFF_MIN: Duration = Duration::from_millis(50);
 /// With jitter, up to twice this.
 const BACKOFF_MAX: Duration = Duration::from_millis(500);
+/// A manager that is too busy to answer would never catch up if thousands came straight back.
+const BUSY_BACKOFF_MAX: Duration = Duration::from_secs(60);
 
 /// The managers at `HOST:PORT[,HOST:PORT...]`, over mutual TLS if there are credentials.
 pub fn endpoints(
@@ -90,19 +92,29 @@ async fn retry_one<T, F>(manager: &Endpoint, is_standby: bool, call: impl Fn(Cha
 where
     F: Future<Output = Result<T, Status>>,
 {
-    let backoff = ExponentialBuilder::new().with_min_delay(BACKOFF_MIN).with_max_delay(BACKOFF_MAX);
-    let mut pauses = backoff.with_jitter().without_max_times().build();
+    let backoff = |min, max| {
+        ExponentialBuilder::new()
+            .with_min_delay(min)
+            .with_max_delay(max)
+            .with_jitter()
+            .without_max_times()
+            .build()
+    };
+    let (mut short, mut long) =
+        (backoff(BACKOFF_MIN, BACKOFF_MAX), backoff(KEEP_ALIVE, BUSY_BACKOFF_MAX));
     let mut last_error = String::new();
     loop {
-        match call(manager.connect_lazy()).await {
+        let status = match call(manager.connect_lazy()).await {
             Ok(answer) => return answer,
-            Err(status) if is_standby || root_cause(&status) == last_error => {}
-            Err(status) => {
-                last_error = root_cause(&status);
-                tracing::warn!(manager = %manager.uri(), "cannot join the manager, and will keep trying: {last_error}");
-            }
+            Err(status) => status,
+        };
+        if !is_standby && root_cause(&status) != last_error {
+            last_error = root_cause(&status);
+            tracing::warn!(manager = %manager.uri(), "cannot join the manager, and will keep trying: {last_error}");
         }
-        tokio::time::sleep(pauses.next().unwrap_or(BACKOFF_MAX)).await;
+        let is_busy = !is_standby && status.code() == Code::DeadlineExceeded;
+        let pause = if is_busy { long.next() } else { short.next() };
+        tokio::time::sleep(pause.unwrap_or(BACKOFF_MAX)).await;
     }
 }
 

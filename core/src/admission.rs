@@ -49,7 +49,7 @@ impl Mix {
         }
     }
 
-    pub fn has_hpc(&self) -> bool {
+    pub(crate) fn has_hpc(&self) -> bool {
         self.intense + self.discrete + self.concurrent > 0
     }
 }

@@ -86,7 +86,7 @@ impl Outlook {
 
     /// `volatility` is the usual variance of a VM over its squared size.
     #[inline]
-    pub fn total_variance(&self, volatility: f64) -> f64 {
+    pub(crate) fn total_variance(&self, volatility: f64) -> f64 {
         (self.variance + volatility * self.exposure).max(0.0)
     }
 }

@@ -67,3 +67,6 @@ impl Limits {
         self.migrations_total.map_or((awake_hosts / 10).max(4), |total| total as usize)
     }
 }
+
+/// What a migration adds to its destination, as a share of the VM's CPU demand.
+pub const MIGRATION_LOAD: f64 = 0.1;

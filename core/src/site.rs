@@ -67,10 +67,6 @@ pub struct Rate {
 }
 
 impl Rate {
-    pub fn constant(value: f64) -> Self {
-        Self { points: [Point { at: 0, value, before: 0.0 }].into(), period: DAY_MS, origin: 0 }
-    }
-
     /// Times are in rising order, in milliseconds on a clock that reads `origin` at our time 0.
     pub fn series(points: &[(i64, f64)], origin: i64) -> Option<Self> {
         let (&(first, value), &(last, _)) = (points.first()?, points.last()?);
@@ -127,6 +123,6 @@ mod tests {
         };
         assert_eq!([mean(0, 1), mean(10, 2), mean(22, 2), mean(47, 1)], [-2.0, 1.0, 7.0, 10.0]);
         assert_eq!([mean(5, 48), rate.usual()], [1.5; 2]);
-        assert_eq!(Rate::constant(3.0).mean(Time(77), Duration::ZERO), 3.0);
+        assert_eq!(Rate::series(&[(0, 3.0)], 0).unwrap().mean(Time(77), Duration::ZERO), 3.0);
     }
 }

@@ -2,6 +2,8 @@ use std::fmt;
 use std::ops::Add;
 use std::time::Duration;
 
+pub const DAY: Duration = Duration::from_secs(86_400);
+
 /// Milliseconds on the driver's monotonic clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub u64);
@@ -12,6 +14,11 @@ impl Time {
     /// The time since `earlier`, or zero if that is later.
     pub fn since(self, earlier: Time) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+
+    /// Whole days since zero.
+    pub fn day(self) -> u64 {
+        self.0 / millis(DAY)
     }
 
     pub fn as_secs(self) -> f64 {

@@ -72,7 +72,9 @@ enum Deferred {
 
 impl Deferred {
     fn needs_store(&self) -> bool {
-        !matches!(self, Self::Send { message, .. } if matches!(message.kind, Some(v1::to_agent::Kind::Invite(_) | v1::to_agent::Kind::Reserve(_))))
+        use v1::to_agent::Kind::{Invite, Reserve};
+        let Self::Send { message, .. } = self else { return true };
+        !matches!(message.kind, Some(Invite(_) | Reserve(_)))
     }
 }
 
@@ -148,11 +150,12 @@ impl Driver {
         restored.for_each(|host| self.confirm_off(host.id));
         let mut jobs = Vec::new();
         loop {
+            let due = self.savings.due.into_iter().fold(self.manager.next_deadline(), Time::min);
             tokio::select! {
-                            biased;
-                            _ = self.inbox.recv_many(&mut jobs, INBOX_MAX) => {}
-                            () = self.clock.sleep_until(Some(self.savings.due.into_iter().fold(self.manager.next_deadline(), Time::min))) => {}
-            () = self.store.deposed() => return StoreError::Deposed,
+                biased;
+                _ = self.inbox.recv_many(&mut jobs, INBOX_MAX) => {}
+                () = self.clock.sleep_until(Some(due)) => {}
+                () = self.store.deposed() => return StoreError::Deposed,
             }
             // Replies that have arrived are heard before a deadline that has passed.
             let now = self.clock.now();

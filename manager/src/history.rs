@@ -10,7 +10,6 @@ use ebb_sim::spreadsheet_text;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-const DAY_MS: u64 = 86_400_000;
 const DAYS_KEPT: usize = 31;
 const HEADER: &[u8] =
     b"time,vm,host,cpu_mhz,memory_mib,network_mbps,cores,cpu_size_mhz,memory_size_mib,movable\n";
@@ -67,7 +66,7 @@ pub(crate) fn append(folder: &Path, now: Time, rows: &[u8]) -> io::Result<()> {
     let mut file = std::fs::File::options()
         .create(true)
         .append(true)
-        .open(folder.join(format!("day-{}.csv.gz", now.0 / DAY_MS)))?;
+        .open(folder.join(format!("day-{}.csv.gz", now.day())))?;
     let (mut member, length) =
         (GzEncoder::new(Vec::new(), Compression::default()), file.metadata()?.len());
     member.write_all(&[if length == 0 { HEADER } else { &[] }, rows].concat())?;

@@ -5,19 +5,16 @@ use std::time::Duration;
 
 use ebb_clock::Clock;
 use ebb_core::manager::{HostState, Manager};
-use ebb_core::{Mhz, Objective, Time, Watts};
+use ebb_core::{DAY, MIGRATION_LOAD, Mhz, Objective, Time, Watts};
 use ebb_proto::v1;
 use serde::{Deserialize, Serialize};
 
 pub(crate) const DOCUMENT: &str = "savings";
-const DAY_MS: u64 = 86_400_000;
 const DAYS_KEPT: usize = 400;
 /// Two days, at the usual period.
 const POINTS_KEPT: usize = 576;
 /// A look at every host is taken no more often.
 const LOOK_PAUSE: Duration = Duration::from_secs(1);
-/// What a migration adds to its destination, as a share of the VM's CPU demand.
-const MIGRATION_LOAD: f64 = 0.1;
 
 /// Each figure for an hour, as the cluster stands; or summed over time.
 #[derive(
@@ -179,7 +176,7 @@ impl Savings {
         let amounts = std::mem::replace(&mut self.now, Amounts::of(manager, metered))
             * (now.since(last).as_secs_f64() / 3600.0);
         self.total += amounts;
-        *self.days.entry(last.0 / DAY_MS).or_default() += amounts;
+        *self.days.entry(last.day()).or_default() += amounts;
         if self.days.len() > DAYS_KEPT {
             self.days.pop_first();
         }
@@ -191,7 +188,7 @@ impl Savings {
     }
 
     pub fn report(&self, clock: &Clock) -> v1::Savings {
-        let name = |day: u64| match jiff::Timestamp::from_millisecond((day * DAY_MS) as i64) {
+        let name = |day: u64| match jiff::Timestamp::from_second((day * DAY.as_secs()) as i64) {
             Ok(instant) if clock.is_unix() => instant.strftime("%F").to_string(),
             _ => format!("day {}", day + 1),
         };

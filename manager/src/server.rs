@@ -47,6 +47,8 @@ pub struct Config {
     pub explain: bool,
     pub site: Site,
 }
+/// Further calls wait at their client. h2 closes a connection with some 2,000 small frames unread.
+const CALLS_PER_CONNECTION: u32 = 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
@@ -180,6 +182,7 @@ impl Server {
             .add_service(AgentLinkServer::new(Links(handle.clone(), gate.clone())));
         let serving = server
             .accept_http1(true)
+            .max_concurrent_streams(CALLS_PER_CONNECTION)
             .http2_keepalive_interval(Some(KEEP_ALIVE))
             .http2_keepalive_timeout(Some(KEEP_ALIVE))
             .add_routes(web::serve_beside(services.into_axum_router(), handle, gate.clone()).into())

@@ -23,7 +23,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn is_limited(&self, policy: &Choice) -> bool {
+    pub(crate) fn is_limited(&self, policy: &Choice) -> bool {
         self.limits.unwrap_or(policy.definition().limited)
     }
 }

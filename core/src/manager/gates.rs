@@ -6,9 +6,8 @@ use std::time::Duration;
 use super::{Host, Manager};
 use crate::guard::Guard;
 use crate::message::Purpose;
-use crate::{Class, Duty, HostId, Mode, OpId, Time, VmId};
+use crate::{Class, DAY, Duty, HostId, Mode, OpId, Time, VmId};
 
-const DAY: Duration = Duration::from_secs(86_400);
 /// Many silent hosts are a tenth of those that should be on, and at least this many.
 const SILENT_MIN: usize = 2;
 /// After this, an unreachable host is taken to be dead by itself.

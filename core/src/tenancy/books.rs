@@ -108,7 +108,7 @@ impl Farms {
     }
 
     /// Call this before the jobs are restored. They are then billed for the time since.
-    pub fn restore_books(&mut self, mut stored: Books) {
+    pub(crate) fn restore_books(&mut self, mut stored: Books) {
         for account in &mut self.books.accounts {
             if let Some(index) = stored.accounts.iter().position(|known| known.name == account.name)
             {

@@ -175,7 +175,7 @@ impl Farms {
         }
     }
 
-    pub fn has_tenants(&self) -> bool {
+    pub(crate) fn has_tenants(&self) -> bool {
         !self.farms.is_empty()
     }
 
@@ -184,7 +184,7 @@ impl Farms {
     }
 
     /// Whether this job is known, and has no slots.
-    pub fn holds_back(&self, job: NameId) -> bool {
+    pub(crate) fn holds_back(&self, job: NameId) -> bool {
         self.tickets.get(&job).is_some_and(|ticket| ticket.held.is_empty())
     }
 

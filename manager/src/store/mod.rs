@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use ebb_clock::Clock;
 use ebb_core::manager::{Change, Stored};
-use ebb_core::{Epoch, Time, VmId};
+use ebb_core::{DAY, Epoch, Time, VmId};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
@@ -27,7 +27,6 @@ const UPGRADES: &[fn(&Entries) -> Batch] = &[];
 const DECISIONS_KEPT: usize = 100_000;
 /// Keeps a value well under etcd's limit of 1.5 MiB.
 const DECISIONS_PER_KEY: usize = 200;
-const DAY_MS: u64 = 86_400_000;
 /// When the store was made, and the speed of its clock.
 const CLOCK: &str = "clock";
 
@@ -263,9 +262,7 @@ impl Store {
         };
         let (name, value) = entries::encode(&change, number);
         if let Change::Migration(now) = change {
-            while let Some((_, old)) =
-                self.migrations.pop_front_if(|(time, _)| time.0 + DAY_MS < now.0)
-            {
+            while let Some((_, old)) = self.migrations.pop_front_if(|(time, _)| *time + DAY < now) {
                 self.unwritten.insert(old, None);
             }
             self.migrations.push_back((now, name.clone()));

@@ -11,13 +11,11 @@ use ebb_core::{Condition, Epoch, HostId, Time, VmId};
 use strum::{EnumCount, VariantArray};
 
 use super::network::{End, Load, Wire};
-use super::{Cluster, Errand, new_manager};
-use crate::EventKind;
-use crate::trace::Seat;
+use super::{Cluster, new_manager};
 use crate::world::{Power, Violation};
 
-const OUTAGE: Duration = Duration::from_secs(900);
-const RESTART: Duration = Duration::from_secs(60);
+pub(super) const OUTAGE: Duration = Duration::from_secs(900);
+pub(super) const RESTART: Duration = Duration::from_secs(60);
 const BMC_POLL: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, VariantArray, strum::IntoStaticStr)]
@@ -85,7 +83,7 @@ pub(super) enum Happening {
 
 pub(crate) struct Mayhem {
     pub(super) stream: Stream,
-    rates: [f64; Fault::COUNT],
+    pub(super) rates: [f64; Fault::COUNT],
     pub counts: [u64; Fault::COUNT],
     agenda: BTreeMap<(Time, u64), Happening>,
     scheduled: u64,
@@ -207,7 +205,7 @@ impl Cluster<'_> {
         Ok(!fails)
     }
 
-    fn crash_manager(&mut self) {
+    pub(super) fn crash_manager(&mut self) {
         let (now, hosts, mayhem) = (self.now, self.scenario.fleet.ids(), self.mayhem());
         if std::mem::take(&mut mayhem.manager_runs) {
             mayhem
@@ -309,125 +307,5 @@ impl Cluster<'_> {
             () => Outcome::Moved,
         };
         self.end_transfer(vm, outcome)
-    }
-
-    fn strike(&mut self) -> Result<(), Violation> {
-        let (now, hosts, mayhem) = (self.now, self.nodes.len() as u32, self.mayhem());
-        if mayhem.rates.iter().all(|&rate| rate == 0.0) {
-            return Ok(());
-        }
-        // Just after a step is when hosts act, and so when a fault does most harm.
-        let next = if mayhem.stream.random() {
-            now.next_beat(Duration::from_secs(300), Duration::ZERO)
-        } else {
-            now
-        };
-        mayhem.schedule_within(next, RESTART, Happening::Strike);
-        let fault =
-            Fault::VARIANTS[mayhem.stream.random_range(Fault::Partition as usize..Fault::COUNT)];
-        let (host, outage) = (HostId(mayhem.stream.random_range(0..hosts)), mayhem.span(OUTAGE));
-        if !mayhem.strikes(fault) {
-            return Ok(());
-        }
-        match fault {
-            Fault::Partition | Fault::OneWayPartition => {
-                let (spared, cut) = (
-                    (fault == Fault::OneWayPartition).then(|| mayhem.stream.random_range(0..2)),
-                    mayhem.stream.random_range(1..=hosts / 3),
-                );
-                for host in (0..cut).map(|offset| HostId((host.0 + offset) % hosts)) {
-                    let ports = mayhem.wires[host.index()].ports.iter_mut().enumerate();
-                    ports
-                        .filter(|(end, _)| Some(*end) != spared)
-                        .for_each(|(_, port)| port.cut_until = port.cut_until.max(now + outage));
-                    mayhem.doom(now, host);
-                }
-            }
-            Fault::AgentCrashed => {
-                mayhem.schedule_within(now, RESTART, Happening::AgentStarts(host));
-                self.kill_agent(host);
-            }
-            Fault::ManagerCrashed => self.crash_manager(),
-            Fault::StaleLeader => return self.haunt(host),
-            Fault::ClockJumped if mayhem.stream.random_ratio(1, 4) => {
-                self.manager_skew += outage * 4
-            }
-            Fault::ClockJumped => self.nodes[host.index()].skew += outage * 4,
-            Fault::SamplerFrozen => {
-                mayhem.schedule(now + outage * 4, Happening::SamplerThaws(host));
-                self.freeze_sampler(host);
-            }
-            Fault::StartsFail => self.nodes[host.index()].starts_fail ^= true,
-            Fault::HostNeverWakes => self.break_boot(host),
-            Fault::HostDied => {
-                mayhem.schedule(now + outage, Happening::PowerReturns(host));
-                return self.kill_host(host);
-            }
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn kill_agent(&mut self, host: HostId) {
-        let now = self.now;
-        self.nodes[host.index()].agent = None;
-        self.mayhem().hang_up(now, host);
-    }
-
-    /// Its VMs die with it, and their owner gives up on them and their jobs.
-    fn kill_host(&mut self, host: HostId) -> Result<(), Violation> {
-        if self.ledger.power(host) != Power::Awake {
-            return Ok(());
-        }
-        self.nodes[host.index()].is_dead = true;
-        self.kill_agent(host);
-        let victims = self.ledger.residents(host).to_vec();
-        [&victims, self.ledger.inbound(host)]
-            .concat()
-            .into_iter()
-            .try_for_each(|vm| self.end_transfer(vm, Outcome::Failed))?;
-        let mut given_up = Vec::new();
-        for vm in victims {
-            match Seat::of(vm) {
-                Some(seat) => given_up.extend(self.ledger.abandon(seat.job)),
-                None => {
-                    self.wanted[vm.0 as usize] = false;
-                    given_up.push(vm);
-                }
-            }
-            self.happen(host, EventKind::Stop { vm })?;
-        }
-        self.happen(host, EventKind::Sleep)?;
-        self.request(Errand::Remove(given_up))
-    }
-
-    /// A deposed leader repeats its last commands, and tells this host to stop a VM and to sleep.
-    fn haunt(&mut self, host: HostId) -> Result<(), Violation> {
-        let (deposed, vm) = (
-            Epoch(self.manager.config().epoch.0 - 1),
-            self.ledger.residents(host).first().copied(),
-        );
-        let mayhem = self.mayhem();
-        let forged = vm
-            .map(|vm| ToAgent::Stop { vm })
-            .into_iter()
-            .chain([ToAgent::Sleep])
-            .map(|message| (host, deposed, message));
-        let stale: Vec<_> = mayhem
-            .ghosts
-            .iter()
-            .cloned()
-            .chain(forged)
-            .filter(|(host, epoch, _)| *epoch < mayhem.wires[host.index()].epoch)
-            .collect();
-        for (host, epoch, message) in stale {
-            self.with_agent(host, |agent, now, out| {
-                agent.handle_message(now, epoch, &message, out)
-            });
-            if !self.pending.is_empty() {
-                return Err(self.ledger.violation(host, "a stale epoch was obeyed"));
-            }
-        }
-        Ok(())
     }
 }

@@ -7,6 +7,7 @@ mod hypervisor;
 pub(crate) mod mayhem;
 mod network;
 mod owner;
+mod strikes;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};

@@ -305,7 +305,7 @@ impl Fleet {
         self.tenures.get(&job.group?)
     }
 
-    pub fn site_of(&self, spec: &HostSpec) -> Option<usize> {
+    pub(crate) fn site_of(&self, spec: &HostSpec) -> Option<usize> {
         self.sites.iter().position(|site| Some(&site.name) == spec.location.site.as_ref())
     }
 

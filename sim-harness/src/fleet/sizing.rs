@@ -81,7 +81,7 @@ impl Fleet {
     }
 
     /// The two servers of the EAMDOBP paper, with 4 GiB, ten of each in a rack.
-    pub fn of_small_servers(count: usize) -> Self {
+    pub(crate) fn of_small_servers(count: usize) -> Self {
         Self::of_groups(small_servers(count, 1))
     }
 

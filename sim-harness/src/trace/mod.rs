@@ -33,6 +33,8 @@ pub use swf::Skipped;
 /// The step of every published format.
 const PUBLISHED_STEP: Duration = Duration::from_secs(300);
 const STEPS_MAX: usize = 1_000_000;
+/// How many lines of title and notes may stand above the header.
+const PREAMBLE_LINES_MAX: usize = 50;
 
 /// VMs and their demand on a regular grid, and jobs. A VM's id is its position, or its [`Seat`].
 #[derive(Clone, Debug)]
@@ -95,7 +97,7 @@ impl TraceVm {
         }
     }
 
-    pub fn lives(&self) -> &[Range<usize>] {
+    pub(crate) fn lives(&self) -> &[Range<usize>] {
         &self.lives
     }
 

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use itertools::Itertools;
 
+use super::PREAMBLE_LINES_MAX;
 use super::numbers::Numbers;
-use super::timestamps::{DateOrder, Timestamps};
+use super::timestamps::{DateOrder, Timestamps, either_order};
 use crate::input::{self, InputError, quoted};
 
 const MINUS: [char; 2] = ['-', '\u{2212}'];
-const PREAMBLE_LINES_MAX: usize = 50;
 /// No tariff changes faster, so closer rows are hours, days or a spreadsheet's dates taken for seconds.
 const SPACING_MIN_MS: i64 = 60_000;
 
@@ -22,14 +22,8 @@ pub(crate) fn read(path: &Path, wrong_unit: Option<&str>) -> Result<Vec<(i64, f6
         if !day_first.relied_on_order {
             return points;
         }
-        match (points, parse(path, text, wrong_unit, &mut Timestamps::new(DateOrder::MonthFirst))) {
-            (Ok(one), Ok(other)) if one != other => Err(InputError::new(
-                path,
-                "the dates are ambiguous: day and month could be either way round; write them as 2024-01-31",
-            )),
-            (Ok(points), _) | (_, Ok(points)) => Ok(points),
-            (Err(one), Err(other)) => Err(if one.line >= other.line { one } else { other }),
-        }
+        let other = parse(path, text, wrong_unit, &mut Timestamps::new(DateOrder::MonthFirst));
+        either_order(path, None, [points, other], PartialEq::eq)
     })
 }
 
@@ -70,7 +64,13 @@ fn parse(
     timestamps: &mut Timestamps,
 ) -> Result<Vec<(i64, f64)>, InputError> {
     // A row with a mistyped time is no title.
-    let is_data = |cells: &[String]| matches!(cells, [time, figure, ..] if is_time(time) || (time.starts_with(|first: char| first.is_ascii_digit()) && is_figure(figure)));
+    let is_data = |cells: &[String]| match cells {
+        [time, figure, ..] => {
+            is_time(time)
+                || (time.starts_with(|first: char| first.is_ascii_digit()) && is_figure(figure))
+        }
+        _ => false,
+    };
     let first_row = |separator| {
         Some((
             separator,

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use ebb_core::{CacheScore, Class, Job};
 
+use super::PREAMBLE_LINES_MAX;
 use crate::input::{InputError, quoted};
 
 const FIELDS: usize = 18;
@@ -12,7 +13,6 @@ const FIELDS: usize = 18;
 const FIELDS_MAX: usize = FIELDS + 2;
 /// Over 300 years, in seconds.
 const VALUE_MAX: f64 = 1e10;
-const PREAMBLE_LINES_MAX: usize = 50;
 
 /// One job. Times are in seconds, and what the log does not know is `None`.
 #[derive(Clone, Copy, Debug)]

@@ -6,17 +6,16 @@ use csv::StringRecord;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::PREAMBLE_LINES_MAX;
 use super::columns::{Columns, Field};
 use super::grid::{Row, Samples, Series};
 use super::history::{SeenHost, SeenHosts};
 use super::numbers::{Numbers, without_percent_sign};
 use super::read::{Format, Parsed, vm_name};
-use super::timestamps::{DateOrder, Timestamps};
+use super::timestamps::{DateOrder, Timestamps, either_order};
 use crate::input::{InputError, quoted};
 use ebb_core::Mib;
 
-/// How many lines of title and notes may stand above the header.
-const PREAMBLE_LINES_MAX: usize = 50;
 const HEADER_BYTES_MAX: usize = 64 * 1024;
 /// Above this, a column called only `cpu` or `memory` is more likely MHz or MiB than percent.
 const BARE_PERCENT_MAX: f64 = 250.0;
@@ -71,14 +70,9 @@ pub(super) fn parse(path: &Path, text: &str, format: Option<Format>) -> Result<P
         let mut month_first = Rows::new(path, &header, DateOrder::MonthFirst);
         let other = month_first.read_all(text);
         day_first.hosts.merge(month_first.hosts);
-        series = match (series, other) {
-            (Ok(one), Ok(other)) if !same_spacing(&one, &other) => {
-                let cause = "the dates are ambiguous: day and month could be either way round; write them as 2024-01-31";
-                Err(InputError::at(path, header.line + 1, cause))
-            }
-            (Ok(series), _) | (_, Ok(series)) => Ok(series),
-            (Err(one), Err(other)) => Err(if one.line >= other.line { one } else { other }),
-        };
+        series = either_order(path, Some(header.line + 1), [series, other], |one, other| {
+            same_spacing(one, other)
+        });
     }
     let format = format.unwrap_or(header.columns.format());
     let (series, hosts) = (series?, day_first.hosts);

@@ -1,8 +1,12 @@
 //! Times in a table: seconds, Unix milliseconds, or dates.
 
+use std::path::Path;
+
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
+
+use crate::InputError;
 
 /// As seconds this is the year 5138, so a larger number is milliseconds.
 const MILLISECONDS_FROM: f64 = 1e11;
@@ -13,6 +17,23 @@ const CLOCKS: [&str; 5] = [" %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p"
 pub(super) enum DateOrder {
     DayFirst,
     MonthFirst,
+}
+
+/// Of a file's two readings, the one that makes sense. `line` is where its rows begin.
+pub(super) fn either_order<T>(
+    path: &Path,
+    line: Option<u64>,
+    readings: [Result<T, InputError>; 2],
+    agree: impl Fn(&T, &T) -> bool,
+) -> Result<T, InputError> {
+    let cause = "the dates are ambiguous: day and month could be either way round; write them as 2024-01-31";
+    match readings {
+        [Ok(one), Ok(other)] if !agree(&one, &other) => {
+            Err(InputError { line, ..InputError::new(path, cause) })
+        }
+        [Ok(rows), _] | [_, Ok(rows)] => Ok(rows),
+        [Err(one), Err(other)] => Err(if one.line >= other.line { one } else { other }),
+    }
 }
 
 pub(super) struct Timestamps {

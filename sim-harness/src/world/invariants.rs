@@ -16,7 +16,7 @@ pub struct Violation {
 }
 
 impl Ledger<'_> {
-    pub fn violation(&self, host: HostId, broken: impl Into<String>) -> Violation {
+    pub(crate) fn violation(&self, host: HostId, broken: impl Into<String>) -> Violation {
         Violation {
             time: self.now,
             host: self.scenario.fleet.host(host).name.to_string(),

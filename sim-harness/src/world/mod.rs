@@ -1,6 +1,7 @@
 //! The simulated world, which is the same for every policy.
 
 mod alone;
+mod demand;
 mod floor;
 mod gang;
 mod invariants;

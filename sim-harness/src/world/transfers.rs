@@ -72,7 +72,7 @@ impl<H: Clone + Eq + Hash> Transfers<H> {
     }
 
     /// The transfer that will end first, if nothing changes.
-    pub fn next_end(&self) -> Option<(Time, VmId)> {
+    pub(crate) fn next_end(&self) -> Option<(Time, VmId)> {
         self.next_end
     }
 
@@ -86,14 +86,14 @@ impl<H: Clone + Eq + Hash> Transfers<H> {
     }
 
     /// From now on this transfer takes its share of the links, and gets no nearer its end.
-    pub fn stall(&mut self, now: Time, vm: VmId) {
+    pub(crate) fn stall(&mut self, now: Time, vm: VmId) {
         let Some(flow) = self.by_vm.get(&vm).map(|&key| &mut self.flows[key]) else { return };
         (flow.megabits_left, flow.rate) = (f64::INFINITY, Mbps(0.0));
         let links = flow.links;
         self.reshare(now, links);
     }
 
-    pub fn is_stalled(&self, vm: VmId) -> bool {
+    pub(crate) fn is_stalled(&self, vm: VmId) -> bool {
         self.by_vm.get(&vm).is_some_and(|&key| self.flows[key].megabits_left.is_infinite())
     }
 

@@ -41,7 +41,7 @@ impl History {
         self.len = self.len.max(other.len);
     }
 
-    pub fn subtract(&mut self, other: &History) {
+    pub(crate) fn subtract(&mut self, other: &History) {
         self.values.iter_mut().zip(&other.values).for_each(|(sum, value)| *sum -= value);
     }
 }

@@ -101,7 +101,7 @@ impl Recipe {
         self.placer == Placer::Mdobp
     }
 
-    pub fn into_policy(self) -> Policy {
+    pub(crate) fn into_policy(self) -> Policy {
         Policy { manager: Box::new(Planner::new(self)), agent: None }
     }
 

@@ -33,7 +33,7 @@ pub struct Volume {
 impl Volume {
     /// MDOBP's cost for a VM of this volume: how its shape differs from that of the room left on a
     /// host and, for a tie, how large that room is.
-    pub fn misalignment(self, load: Volume, capacity: Volume) -> (f64, f64) {
+    pub(crate) fn misalignment(self, load: Volume, capacity: Volume) -> (f64, f64) {
         let shares = |part: Volume| {
             Vector3::new(
                 part.cpu / capacity.cpu,

@@ -49,6 +49,8 @@ pub(super) struct Slot<'a> {
     pub load: Load,
     pub vms: usize,
     held: Held,
+    /// What it draws in the plan so far. Every search asks, for every slot.
+    power: Watts,
     /// Summed only when a detector first asks.
     history: OnceCell<History>,
     /// It may be given no VM.
@@ -58,6 +60,12 @@ pub(super) struct Slot<'a> {
 }
 
 impl Slot<'_> {
+    fn update_power(&mut self) {
+        let spec = &self.host.spec;
+        self.power =
+            if (&*self).is_on() { spec.power_at(self.load.demand.cpu) } else { spec.sleep_power };
+    }
+
     #[inline]
     fn has_cpu_for(&self, added: &Load) -> bool {
         self.load.demand.cpu + added.demand.cpu <= self.host.capacity.resources.cpu
@@ -94,9 +102,7 @@ impl Bin for &Slot<'_> {
     }
 
     fn added_power(&self, cpu: Mhz) -> Watts {
-        let (spec, load) = (&self.host.spec, self.load.demand.cpu);
-        spec.power_at(load + cpu)
-            - if self.is_on() { spec.power_at(load) } else { spec.sleep_power }
+        self.host.spec.power_at(self.load.demand.cpu + cpu) - self.power
     }
 }
 
@@ -254,6 +260,7 @@ impl<'a> Sketch<'a> {
         let slot = &mut self.slots[index];
         (slot.load, slot.vms, slot.history) =
             (slot.load - Load::of(item.guest), slot.vms - 1, history.into());
+        slot.update_power();
     }
 
     fn add(&mut self, index: usize, item: &Item) {
@@ -262,10 +269,12 @@ impl<'a> Sketch<'a> {
         let slot = &mut self.slots[index];
         (slot.load, slot.vms, slot.history) =
             (slot.load + Load::of(item.guest), slot.vms + 1, history.into());
+        slot.update_power();
     }
 
     fn open(&mut self, host: &'a Host) {
-        self.slots.push(Slot {
+        let slot = self.slots.push_mut(Slot {
+            power: Watts(0.0),
             index: self.slots.len(),
             host,
             load: *host.roster.load(),
@@ -275,6 +284,7 @@ impl<'a> Sketch<'a> {
             barred: host.is_draining(),
             receiving: host.roster.with_role(Role::Inbound).next().is_some(),
         });
+        slot.update_power();
     }
 
     fn history<'s>(&self, slot: &'s Slot<'a>) -> &'s History {

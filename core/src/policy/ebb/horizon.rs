@@ -3,9 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::{Mhz, Time};
+use crate::{DAY, Mhz, Time};
 
-const DAY: Duration = Duration::from_secs(86_400);
 /// A rise is expected if it came on each of the last two days, or in each of the last two weeks,
 /// as far as the history reaches.
 const PRECEDENTS_IN_DAYS: [[u32; 2]; 2] = [[1, 2], [7, 14]];

@@ -45,7 +45,7 @@ pub const SITES: [PublishedSite; 8] = [
 
 impl PublishedSite {
     /// Of one busy processor.
-    pub fn computing_power(&self, speed: Mhz) -> Watts {
+    pub(crate) fn computing_power(&self, speed: Mhz) -> Watts {
         self.static_power + Watts(self.dynamic_power * (speed.0 / 1000.0).powi(3))
     }
 
@@ -54,16 +54,19 @@ impl PublishedSite {
         let kwh = self.computing_power(speed).0 * (1.0 + speed.0 / 6000.0) / 1000.0;
         [kwh, kwh * self.dollars_per_kwh, kwh * self.co2_kg_per_kwh]
     }
-
-    /// Where a cycle takes the least energy.
-    pub fn best_speed(&self) -> Mhz {
-        Mhz(1000.0 * (self.static_power.0 / (2.0 * self.dynamic_power)).cbrt()).min(self.fastest)
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    impl PublishedSite {
+        /// Where a cycle takes the least energy.
+        fn best_speed(&self) -> Mhz {
+            Mhz(1000.0 * (self.static_power.0 / (2.0 * self.dynamic_power)).cbrt())
+                .min(self.fastest)
+        }
+    }
 
     #[test]
     fn the_best_speeds_are_the_published_ones() {
