@@ -102,7 +102,7 @@ fn a_manager_in_observe_mode_keeps_a_history_to_advise_on() {
     scratch
         .write(
             "manager.toml",
-            "listen = '127.0.0.1:0'\nstore = 'ebb.db'\nguard_simulated = true\nspeed = 3000",
+            "listen = '127.0.0.1:0'\nstore = 'ebb.db'\nguard_simulated = true\nspeed = 3000\n[[hosts]]\nname = 'h-1'\nroles = ['storage']\n[[hosts]]\nname = 'h-2'\nroles = ['quorum']\n[[hosts]]\nname = 'h-3'\nroles = ['storage']",
         )
         .write("fleet.toml", fleet_text(4, ""));
     scratch.write("trace.csv", "time,vm,cpu\n0,=1+1,5\n0,b,5\n0,c,5\n0,d,5\n");
@@ -126,8 +126,9 @@ fn a_manager_in_observe_mode_keeps_a_history_to_advise_on() {
                 .stdout,
         )
         .ok()?;
-        (advice["vms"] == 4 && figure(&advice, "saving_pct") > 25.0).then_some(advice)
+        (advice["vms"] == 4 && figure(&advice, "saving_pct") > 20.0).then_some(advice)
     });
+    assert!(figure(&advice, "mean_hosts_asleep") <= 1.0, "three hosts have roles: {advice}");
     assert!(
         advice["hosts"] == 4
             && scratch.json(&format!("status --manager {address}"))["hosts_awake"] == 4

@@ -504,3 +504,19 @@ fn when_many_hosts_go_silent_at_once_none_is_put_to_sleep() {
     };
     assert_eq!([1, 3].map(sleeps_within_an_hour), [true, false]);
 }
+
+#[test]
+fn a_retired_host_is_forgotten_with_its_vms_until_it_comes_back() {
+    Setup { policy: "none", ..Setup::idle(3, 3) }.run(|cluster| {
+        let counts = |cluster: &Cluster| {
+            let stored = cluster.manager().stored();
+            (stored.hosts.len(), stored.vms.len())
+        };
+        assert_eq!(cluster.order(Order::Forget(HostId(0))).unwrap(), Err(OrderError::StillNeeded));
+        cluster.set_link(HostId(0), Link::Down).unwrap();
+        cluster.order(Order::Forget(HostId(0))).unwrap().unwrap();
+        assert_eq!(counts(cluster), (2, 2));
+        cluster.set_link(HostId(0), Link::Up).unwrap();
+        assert_eq!(counts(cluster), (3, 3));
+    });
+}

@@ -363,7 +363,7 @@ fn watts_from_the_bmc_are_shown_beside_the_modelled_ones() {
 }
 
 #[test]
-fn a_fast_clock_begins_today_and_its_store_keeps_its_speed() {
+fn a_store_keeps_its_clocks_speed_and_drops_a_forgotten_host() {
     let (scratch, file) = (Scratch::new(), "listen = '127.0.0.1:0'\nstore = 'ebb.db'\n");
     scratch.write("fast.toml", format!("{file}speed = 10")).write("real.toml", file);
     let (manager, address) = Daemon::manager(&scratch, "--config fast.toml");
@@ -371,6 +371,17 @@ fn a_fast_clock_begins_today_and_its_store_keeps_its_speed() {
     assert_within(clock_ms, ebb_clock::Clock::unix().now().0 as f64, 1e-5);
     scratch.json(&format!("place web --manager {address}"));
     scratch.refuses(&format!("place web --count 2 --manager {address}"), &["exists already"]);
+    let agent = Daemon::start(&scratch, "agent", &format!("agent --manager {address} --name old"));
+    let await_hosts = |address: &str, key: &str, count: u32| {
+        eventually(key, || {
+            (scratch.json(&format!("status --manager {address}"))[key] == count).then_some(())
+        })
+    };
+    await_hosts(&address, "hosts_awake", 1);
+    drop(agent);
+    await_hosts(&address, "hosts_unreachable", 1);
+    scratch.json(&format!("forget old --manager {address}"));
+    assert!(scratch.run("store copy ebb.db kept.db", 0).0.contains("Hosts: 0"));
     drop(manager);
     assert!(scratch.run("manager --config real.toml", 1).1.contains("speed = 10"));
     scratch.refuses("store copy ebb.db etcd:/host/x", &["neither a file nor"]);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use ebb_core::{Mhz, Mib, Resources};
 use ebb_sim::Trace;
 use ebb_sim::trace::{Observation, Recording, SeenHost, SeenHosts};
+use itertools::Itertools;
 
 use crate::prometheus::{Labels, Values};
 use crate::{Prometheus, PrometheusError};
@@ -151,6 +152,22 @@ fn by_vm(series: BTreeMap<Labels, Values>, label: &str) -> BTreeMap<String, Valu
     merged
 }
 
+/// A name that runs on two hosts for longer than any migration is that of two VMs.
+fn namesakes(placed: &BTreeMap<Labels, Values>, label: &str) -> Option<String> {
+    let by_name = placed
+        .iter()
+        .filter_map(|(labels, values)| Some((labels.get(label)?, values)))
+        .into_group_map();
+    let is_shared = |series: &[&Values]| {
+        let is_twice =
+            |&step: &usize| series.iter().filter(|values| !values[step].is_nan()).count() > 1;
+        let seen =
+            (0..series[0].len()).filter(|&step| series.iter().any(|values| !values[step].is_nan()));
+        seen.clone().filter(is_twice).count() * 2 > seen.count()
+    };
+    by_name.into_iter().filter(|(_, series)| is_shared(series)).map(|(name, _)| name.clone()).min()
+}
+
 /// Every core is taken to have the speed `core`.
 pub fn read_history(
     server: &Prometheus,
@@ -182,6 +199,7 @@ pub fn read_history(
                 .or_insert(seen);
         }
     }
+    let namesakes = namesakes(&placed, &queries.vm_label);
     let cores = by_vm(placed, &queries.vm_label);
     let lacks = |what: &str| {
         PrometheusError::NoHistory(format!(
@@ -303,5 +321,6 @@ pub fn read_history(
             strangers.len()
         )
     }));
+    trace.notes.extend(namesakes.map(|name| format!("`{name}` is seen twice at once, and counts as one VM. If it is two, pass a --vm-label that tells them apart.")));
     Ok(trace)
 }

@@ -160,7 +160,9 @@ impl Link {
             ..AgentBatch::default()
         }));
         let handshake = async {
-            let mut inbound = AgentLinkClient::new(channel).attach(stream).await?.into_inner();
+            // A batch can hold many domains' XML.
+            let mut client = AgentLinkClient::new(channel).max_decoding_message_size(usize::MAX);
+            let mut inbound = client.attach(stream).await?.into_inner();
             Ok::<_, Status>((inbound.message().await?, inbound))
         };
         let timed_out = |_| Status::deadline_exceeded("no answer to the handshake");

@@ -1,5 +1,6 @@
 //! The public API.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,6 +43,7 @@ fn order_of(manager: &Manager, verb: &str, subject: &str) -> Result<Order, Statu
         "wake" => Order::Hold(host()?),
         "release" => Order::Release(host()?),
         "drill" => Order::Drill(host()?),
+        "forget" => Order::Forget(host()?),
         "pin" => Order::Pin(VmId::named(subject)),
         "unpin" => Order::Unpin(VmId::named(subject)),
         "approve" => Order::Approve(
@@ -255,25 +257,33 @@ impl Cluster for Api {
     ) -> Result<Response<Self::GetHistoryStream>, Status> {
         self.1.admit(&request, READERS)?;
         let describe = |driver: &mut Driver, _| {
-            let hosts: Vec<v1::HostSpec> =
-                driver.manager.cluster().hosts().iter().map(|host| host.spec.encode()).collect();
-            (driver.site.history.clone(), hosts, LimitsTable::from(driver.manager.config().limits))
+            let members = || driver.manager.cluster().members();
+            let hosts: Vec<v1::HostSpec> = members().map(|host| host.spec.encode()).collect();
+            let duties: BTreeMap<_, _> = members()
+                .filter(|host| !host.duties.is_empty())
+                .map(|host| (&host.spec.name, &host.duties))
+                .collect();
+            let terms = v1::HistoryPart {
+                limits_json: serde_json::json!(LimitsTable::from(driver.manager.config().limits))
+                    .to_string(),
+                roles_json: serde_json::json!(duties).to_string(),
+                has_groups: !driver.site.rules.groups.is_empty(),
+                ..Default::default()
+            };
+            (driver.site.history.clone(), hosts, terms)
         };
-        let (folder, hosts, limits) = self.0.ask(describe).await?;
+        let (folder, hosts, terms) = self.0.ask(describe).await?;
         let days =
             folder.and_then(|folder| history::days(&folder).ok()).filter(|days| !days.is_empty());
         let days = days.ok_or_else(|| {
             Status::not_found(
-                "the manager has no history yet; it records one at each review in observe mode",
+                "the manager has no history yet; it records one at each review in observe mode, beside a store that is a file or in the folder that `history` names",
             )
         })?;
         let (sender, parts) = tokio::sync::mpsc::channel(2);
         tokio::task::spawn_blocking(move || {
             let send = |part| sender.blocking_send(part).ok();
-            send(Ok(v1::HistoryPart {
-                limits_json: serde_json::json!(limits).to_string(),
-                ..Default::default()
-            }))?;
+            send(Ok(terms))?;
             hosts.chunks(PAGE_ROWS).try_for_each(|hosts| {
                 send(Ok(v1::HistoryPart { hosts: hosts.into(), ..Default::default() }))
             })?;
@@ -333,13 +343,7 @@ impl Cluster for Api {
         let hosts = self
             .0
             .ask(|driver, _| {
-                driver
-                    .manager
-                    .cluster()
-                    .hosts()
-                    .iter()
-                    .map(|host| views::host(driver, host))
-                    .collect()
+                driver.manager.cluster().members().map(|host| views::host(driver, host)).collect()
             })
             .await?;
         Ok(pages(hosts, |host| &host.name, |hosts| v1::HostPage { hosts }))

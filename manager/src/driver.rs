@@ -94,6 +94,8 @@ pub(crate) struct Driver {
     pub savings: Savings,
     /// The last review that has been accounted for.
     reviewed: u64,
+    /// The VMs that the history last had running.
+    recorded: BTreeMap<VmId, Arc<str>>,
     /// Calls to `Place` that wait for a verdict.
     watchers: FxHashMap<VmId, Vec<oneshot::Sender<()>>>,
 
@@ -123,6 +125,7 @@ impl Driver {
             last_serial: 0,
             savings: Savings::default(),
             reviewed: 0,
+            recorded: BTreeMap::new(),
             buttons,
             metered,
             trials,
@@ -182,7 +185,7 @@ impl Driver {
         if let Some(folder) =
             self.site.history.clone().filter(|_| self.manager.mode() == Mode::Observe)
         {
-            let rows = history::rows(&self.manager, now);
+            let rows = history::rows(&self.manager, now, &mut self.recorded);
             let record = move || {
                 rows.and_then(|rows| {
                     if rows.is_empty() { Ok(()) } else { history::append(&folder, now, &rows) }

@@ -158,7 +158,7 @@ fn about_vm(manager: &Manager, vm: &Vm, state: VmState) -> Vec<String> {
         own.filter(|own| cluster.hosts().iter().any(|host| host.zone != own.zone))
             .map(|_| "It moves only inside its site; see `migrate_between_sites`.".into()),
     );
-    let others = cluster.hosts().iter();
+    let others = cluster.members();
     for (verdict, hosts) in others
         .filter(|host| host.is_in_reach_of(own))
         .into_group_map_by(|host| host.fit(vm).err())

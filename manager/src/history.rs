@@ -1,11 +1,13 @@
 //! What the manager sees in observe mode, as a plain CSV for each day, for `ebb advise`.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use ebb_core::Time;
 use ebb_core::manager::Manager;
+use ebb_core::{Time, VmId};
 use ebb_sim::spreadsheet_text;
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -14,12 +16,32 @@ const DAYS_KEPT: usize = 31;
 const HEADER: &[u8] =
     b"time,vm,host,cpu_mhz,memory_mib,network_mbps,cores,cpu_size_mhz,memory_size_mib,movable\n";
 
-/// A row for each VM, from its latest sample.
-pub(crate) fn rows(manager: &Manager, now: Time) -> io::Result<Vec<u8>> {
+/// A row for each VM, from its latest sample, and one with no cores for each of `running` that has
+/// stopped since.
+pub(crate) fn rows(
+    manager: &Manager,
+    now: Time,
+    running: &mut BTreeMap<VmId, Arc<str>>,
+) -> io::Result<Vec<u8>> {
     let (mut writer, time) = (csv::Writer::from_writer(Vec::new()), (now.0 / 1000).to_string());
+    for (_, name) in running.extract_if(.., |&vm, _| manager.vm(vm).is_none()) {
+        writer.write_record([
+            &time,
+            &*spreadsheet_text(&name),
+            "",
+            "0",
+            "0",
+            "0",
+            "0",
+            "",
+            "",
+            "",
+        ])?;
+    }
     for host in manager.cluster().awake() {
         for guest in host.roster.running().filter(|guest| guest.is_measured()) {
             let (vm, demand) = (&guest.vm, guest.demand);
+            running.insert(vm.id, vm.name.clone());
             let figures = [
                 demand.cpu.0,
                 demand.memory.0,

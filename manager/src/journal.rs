@@ -84,6 +84,7 @@ fn sentence(manager: &Manager, record: &Record) -> Option<(Level, String)> {
             "{} is told to sleep: it is empty, and the others have room to spare",
             name(host)
         )),
+        Record::Forgotten(host) => info(format!("{} is forgotten", name(host))),
         Record::Asleep(host) => info(format!("{} is off", name(host))),
         Record::Waking(host) => {
             let Host { roster, marks, .. } = manager.cluster().host(*host);

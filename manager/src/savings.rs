@@ -1,6 +1,6 @@
 //! Accounts the cluster's energy against keeping every host awake.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use ebb_clock::Clock;
@@ -63,12 +63,20 @@ impl Amounts {
             (*demand, *capacity) = (*demand + load.cpu, *capacity + host.spec.cpu());
         }
         // Until a host sleeps there is no saving to claim, however unevenly the load lies.
-        let saves = loads.iter().any(|(host, _)| host.state != HostState::Awake);
+        let saving_zones: BTreeSet<_> = loads
+            .iter()
+            .filter(|(host, _)| host.state != HostState::Awake)
+            .map(|(host, _)| host.zone)
+            .collect();
         for (host, load) in loads {
             let (own, (demand, capacity)) =
                 (host.spec.power_at(load.cpu), zones[host.zone.index()]);
-            let baseline =
-                if saves { host.spec.power.at(demand / capacity) } else { own }.0 / 1000.0;
+            let baseline = if saving_zones.contains(&host.zone) {
+                host.spec.power.at(demand / capacity)
+            } else {
+                own
+            }
+            .0 / 1000.0;
             let modelled = match host.state {
                 HostState::Asleep => host.spec.sleep_power,
                 HostState::Booting => host.spec.power.peak(),
@@ -147,6 +155,9 @@ impl Amounts {
 pub(crate) struct Savings {
     pub total: Amounts,
     days: BTreeMap<u64, Amounts>,
+    /// The total is stored only now and then, so after a restart it could step back, as no counter may.
+    #[serde(skip)]
+    pub since_start: Amounts,
     /// As of the last look.
     #[serde(skip)]
     pub now: Amounts,
@@ -176,6 +187,7 @@ impl Savings {
         let amounts = std::mem::replace(&mut self.now, Amounts::of(manager, metered))
             * (now.since(last).as_secs_f64() / 3600.0);
         self.total += amounts;
+        self.since_start += amounts;
         *self.days.entry(last.day()).or_default() += amounts;
         if self.days.len() > DAYS_KEPT {
             self.days.pop_first();

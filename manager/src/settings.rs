@@ -99,7 +99,11 @@ struct GroupTable {
 }
 
 impl File {
-    fn site(self, folder: &Path) -> Result<Site, String> {
+    fn site(mut self, folder: &Path) -> Result<Site, String> {
+        self.hosts
+            .iter_mut()
+            .flat_map(|host| &mut host.power)
+            .for_each(|switch| switch.resolve_paths(folder));
         if let Some(name) = self.hosts.iter().map(|host| &host.name).duplicates().next() {
             return Err(format!("the host `{name}` is listed twice"));
         }

@@ -11,16 +11,15 @@ const WARNINGS_MAX: usize = 200;
 
 pub(crate) fn status(driver: &Driver, now: Time) -> v1::Status {
     let manager = &driver.manager;
-    let hosts = manager.cluster().hosts();
-    let count = |states: &[HostState]| {
-        hosts.iter().filter(|host| states.contains(&host.state)).count() as u32
-    };
+    let hosts = || manager.cluster().members();
+    let count =
+        |states: &[HostState]| hosts().filter(|host| states.contains(&host.state)).count() as u32;
     v1::Status {
         policy: driver.policy.clone(),
         epoch: manager.config().epoch.0,
         clock_ms: now.0,
         clock_speed: driver.clock.speed(),
-        hosts: hosts.len() as u32,
+        hosts: hosts().count() as u32,
         hosts_awake: count(&[HostState::Awake]),
         hosts_booting: count(&[HostState::Booting]),
         hosts_asleep: count(&[HostState::Asleep, HostState::PoweringOff]),
@@ -33,8 +32,7 @@ pub(crate) fn status(driver: &Driver, now: Time) -> v1::Status {
         warnings: warnings(driver),
         beyond_fleet: manager.cluster().is_beyond_capacity(),
         migrations_in_flight: manager.migrations_in_flight() as u32,
-        modelled_watts: hosts
-            .iter()
+        modelled_watts: hosts()
             .filter_map(Host::modelled_power)
             .fold(0.0, |sum, watts| sum + watts.0),
     }
@@ -49,8 +47,8 @@ pub(crate) fn not_found(kind: &str, name: &str) -> Status {
 
 /// What needs an operator's attention.
 pub(crate) fn warnings(driver: &Driver) -> Vec<String> {
-    let (manager, hosts) = (&driver.manager, driver.manager.cluster().hosts());
-    let ailments = hosts.iter().filter_map(|host| match host.state {
+    let (manager, hosts) = (&driver.manager, || driver.manager.cluster().members());
+    let ailments = hosts().filter_map(|host| match host.state {
         _ if host.marks.quarantined => {
             Some(format!("{} is quarantined: it failed to sleep or to wake", host.spec.name))
         }
@@ -72,7 +70,7 @@ pub(crate) fn warnings(driver: &Driver) -> Vec<String> {
         .iter()
         .filter(|name| manager.vm(VmId::named(name)).is_none())
         .map(|name| format!("a group names the VM `{name}`, which no host runs"));
-    let siteless = hosts.iter().filter(|host| {
+    let siteless = hosts().filter(|host| {
         !driver.site.rules.sites.is_empty() && manager.cluster().site(host.site).is_none()
     });
     let siteless =
@@ -84,7 +82,7 @@ pub(crate) fn warnings(driver: &Driver) -> Vec<String> {
         .into_iter()
         .chain(budget.deadline_missed.then(|| "the tenants' deadline has been missed".into()));
     let is_unheld = |host: &Host| manager.mode_for(host.id) != manager.mode();
-    let unheld = (driver.site.store.is_some() && hosts.iter().any(is_unheld)).then(|| {
+    let unheld = (driver.site.store.is_some() && hosts().any(is_unheld)).then(|| {
         "simulated hosts migrate and sleep whatever the mode; see `guard_simulated`".into()
     });
     let expiring = driver.connections.values().filter_map(|link| link.holder.as_ref()?.warning());

@@ -1,6 +1,6 @@
 use std::fs::{self, DirBuilder, File};
 use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rcgen::{
@@ -36,6 +36,15 @@ fn params(common_name: &str, days: i64) -> CertificateParams {
     params
 }
 
+/// What root writes into a service's folder must stay the service's.
+fn give_to_folders_owner(path: &Path) -> std::io::Result<()> {
+    let (folder, own) = (path.parent().unwrap_or(path).metadata()?, path.metadata()?);
+    if own.uid() == 0 && folder.uid() != 0 {
+        std::os::unix::fs::chown(path, Some(folder.uid()), Some(folder.gid()))?;
+    }
+    Ok(())
+}
+
 fn make_private_folder(folder: &Path) -> Result<(), PkiError> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(at(folder))
 }
@@ -46,6 +55,7 @@ fn write(path: &Path, text: &str) -> Result<(), PkiError> {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
         file.write_all(text.as_bytes())?;
         file.as_file().sync_all()?;
+        give_to_folders_owner(file.path())?;
         file.persist(path)?;
         Ok(())
     };

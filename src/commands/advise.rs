@@ -170,12 +170,15 @@ fn observed(
     notes: &mut Vec<String>,
 ) -> anyhow::Result<(Trace, Fleet)> {
     let folder = tempfile::tempdir()?;
-    let (mut specs, mut limits) = (Vec::new(), String::new());
+    let (mut specs, mut terms) = (Vec::new(), v1::HistoryPart::default());
     address.call(async |mut client| {
         let mut parts = client.get_history(v1::GetHistoryRequest {}).await?.into_inner();
         while let Some(part) = parts.message().await? {
+            if !part.limits_json.is_empty() {
+                terms = part;
+                continue;
+            }
             specs.extend(part.hosts);
-            limits += &part.limits_json;
             if !part.data.is_empty() {
                 std::fs::File::options()
                     .create(true)
@@ -188,10 +191,16 @@ fn observed(
     })?;
     let specs: Vec<HostSpec> = Wire::decode(specs)?;
     notes.extend(specs.iter().find(|spec| spec.real.as_ref().is_some_and(|real| real.default_curve)).map(|spec| format!("The power of some hosts, such as {}, is only estimated. Give `idle_watts` and `peak_watts` in their agents' files.", spec.name)));
-    let limits = serde_json::from_str::<LimitsTable>(&limits)?.limits().map_err(BadInput)?;
+    let limits =
+        serde_json::from_str::<LimitsTable>(&terms.limits_json)?.limits().map_err(BadInput)?;
     let mut trace = reading.read_quietly(folder.path())?;
     trace.name = "The manager's history".into();
-    Ok((trace, Fleet::of_hosts(&specs, limits).map_err(BadInput)?))
+    notes.extend(terms.has_groups.then(|| {
+        "The replay leaves out the manager's groups, which may lessen the saving.".into()
+    }));
+    let mut fleet = Fleet::of_hosts(&specs, limits).map_err(BadInput)?;
+    fleet.duties = serde_json::from_str(&terms.roles_json)?;
+    Ok((trace, fleet))
 }
 
 fn mean_speed(sizes: impl Iterator<Item = (Mhz, u32)>) -> Mhz {

@@ -39,6 +39,8 @@ pub enum Order {
     Release(Subject),
     /// Put an empty host to sleep and wake it. It may not sleep until it has passed this
     Drill(Subject),
+    /// Drop an unreachable host that is gone for good, and its VMs
+    Forget(Subject),
     /// Keep a VM on its host
     Pin(Subject),
     /// Let a pinned VM move again
@@ -67,6 +69,7 @@ pub fn run(order: &Order) -> anyhow::Result<()> {
         ),
         Order::Uncordon(subject) => parts("uncordon", subject, "takes VMs again"),
         Order::Wake(subject) => parts("wake", subject, "is being held awake"),
+        Order::Forget(subject) => parts("forget", subject, "is forgotten"),
         Order::Release(subject) => parts("release", subject, "may sleep again"),
         Order::Drill(subject) => parts("drill", subject, "has passed its drill"),
         Order::Pin(subject) => parts("pin", subject, "is pinned"),

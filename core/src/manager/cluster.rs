@@ -110,6 +110,11 @@ impl Cluster {
         &self.hosts
     }
 
+    /// The same, less those that an operator has had forgotten.
+    pub fn members(&self) -> impl Iterator<Item = &Host> + Clone {
+        self.hosts.iter().filter(|host| !host.is_forgotten)
+    }
+
     pub fn host(&self, id: HostId) -> &Host {
         &self.hosts[id.index()]
     }
@@ -275,6 +280,7 @@ impl Cluster {
             duties: Vec::new(),
             condition: Default::default(),
             stale: false,
+            is_forgotten: false,
             reported_at: self.now,
             guarded: false,
             may_wake: true,
@@ -323,6 +329,7 @@ impl Cluster {
     }
 
     pub(super) fn set_state(&mut self, id: HostId, state: HostState) {
+        self.hosts[id.index()].is_forgotten &= state == HostState::Unreachable;
         let now = self.now;
         self.update(id, |host| (host.state, host.since) = (state, now));
     }

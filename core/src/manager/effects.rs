@@ -96,6 +96,7 @@ pub enum Record {
     /// Its samples have stopped coming.
     Stale(HostId),
     Marked(HostId),
+    Forgotten(HostId),
     Paused(bool),
     Pinned {
         vm: VmId,

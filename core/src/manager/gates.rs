@@ -120,7 +120,7 @@ impl Manager {
         let lately = self
             .cluster
             .unreachable()
-            .filter(|host| self.cluster.now < host.since + SILENCE_REMEMBERED)
+            .filter(|host| !host.is_forgotten && self.cluster.now < host.since + SILENCE_REMEMBERED)
             .count();
         let silent = lately + self.stale_hosts;
         silent >= SILENT_MIN.max((self.cluster.awake().len() + lately).div_ceil(10))

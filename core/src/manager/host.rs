@@ -42,6 +42,8 @@ pub struct Host {
     pub condition: Condition,
     /// Its samples have stopped coming.
     pub stale: bool,
+    /// An operator has said that it is gone for good. It keeps its id, in case it comes back.
+    pub(super) is_forgotten: bool,
     pub(super) reported_at: Time,
     /// Whether the mode and the drill bind it.
     pub(super) guarded: bool,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::gates::Awake;
 use super::{HostState, Manager, Record};
-use crate::message::{Purpose, Request};
+use crate::message::{Expected, Purpose, Request};
 use crate::{Guest, HostId, Marks, Mode, Role, Time, VmId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,8 @@ pub enum Order {
     Release(HostId),
     /// Put an empty host to sleep and wake it again, to prove that it can.
     Drill(HostId),
+    /// Drop an unreachable host that is gone for good, and its VMs.
+    Forget(HostId),
     Pin(VmId),
     Unpin(VmId),
     Approve(u64),
@@ -35,6 +37,10 @@ pub enum OrderError {
     MustStayAwake(Awake),
     #[error("the host is {0}")]
     NotAwake(HostState),
+    #[error(
+        "only an unreachable host can be forgotten, and not while a migration to or from it is unsettled"
+    )]
+    StillNeeded,
     #[error("there is no such VM")]
     NoSuchVm,
     #[error("there is no such recommendation; it may have lapsed")]
@@ -75,6 +81,7 @@ impl Manager {
             }
             Order::Release(host) => self.mark(host, |marks| marks.held_awake = false),
             Order::Drill(host) => self.drill(host)?,
+            Order::Forget(host) => self.forget_host(host)?,
             Order::Pin(vm) if !self.vms.contains_key(&vm) => return Err(OrderError::NoSuchVm),
             Order::Unpin(vm) if !self.pins.contains(&vm) && !self.vms.contains_key(&vm) => {
                 return Err(OrderError::NoSuchVm);
@@ -102,6 +109,22 @@ impl Manager {
         if self.cluster.host(host).marks != before {
             self.record(Record::Marked(host));
         }
+    }
+
+    fn forget_host(&mut self, id: HostId) -> Result<(), OrderError> {
+        let (host, moves) = (self.cluster.host(id), self.moves_of(id));
+        let is_source = |(_, expected): &(HostId, Expected)| expected.source == host.spec.name;
+        let is_migrating = moves.iter().any(|op| self.moves[op].source.is_some())
+            || self.inherited.iter().any(is_source);
+        if host.state != HostState::Unreachable || is_migrating {
+            return Err(OrderError::StillNeeded);
+        }
+        let vms: Vec<VmId> = host.roster.running().map(Guest::id).collect();
+        moves.into_iter().for_each(|op| self.settled(op, false));
+        vms.into_iter().for_each(|vm| self.vanished(id, vm));
+        self.cluster.update(id, |host| (host.is_forgotten, host.marks) = (true, Marks::default()));
+        self.record(Record::Forgotten(id));
+        Ok(())
     }
 
     fn drill(&mut self, id: HostId) -> Result<(), OrderError> {

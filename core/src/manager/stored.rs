@@ -49,6 +49,7 @@ pub struct StoredVm {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     Host(StoredHost),
+    HostGone(Arc<str>),
     Vm(StoredVm),
     VmGone(VmId),
     Pin(VmId, bool),
@@ -62,6 +63,7 @@ impl Stored {
     pub fn apply(&mut self, change: Change) {
         match change {
             Change::Host(host) => _ = self.hosts.insert(host.spec.name.clone(), host),
+            Change::HostGone(name) => _ = self.hosts.shift_remove(&name),
             Change::Vm(vm) => _ = self.vms.insert(vm.vm.id, vm),
             Change::VmGone(vm) => _ = self.vms.shift_remove(&vm),
             Change::Pin(vm, true) => _ = self.pins.insert(vm),
@@ -95,7 +97,9 @@ impl Record {
             | Stopping { vm }
             | Stopped { vm } => (Some(vm), [None; 2]),
             Joined(host) | Lost(host) | Stale(host) | Marked(host) | Sleeping(host)
-            | Asleep(host) | Waking(host) | WakeFailed(host) => (None, [Some(*host), None]),
+            | Forgotten(host) | Asleep(host) | Waking(host) | WakeFailed(host) => {
+                (None, [Some(*host), None])
+            }
             Recommended(recommendation) => (None, [Some(recommendation.host), None]),
             Ticket(_) | Books | Paused(_) | Pinned { .. } | BeyondFleet(_) => (None, [None; 2]),
         }
@@ -113,7 +117,10 @@ impl Manager {
             (_, (Some(vm), _)) => {
                 Some(self.stored_vm(vm.id).map_or(Change::VmGone(vm.id), Change::Vm))
             }
-            (_, (None, [host, _])) => host.map(|host| Change::Host(self.stored_host(host))),
+            (_, (None, [host, _])) => host.map(|host| match self.cluster.host(host) {
+                Host { is_forgotten: true, spec, .. } => Change::HostGone(spec.name.clone()),
+                _ => Change::Host(self.stored_host(host)),
+            }),
         };
         change.into_iter().chain(
             matches!(record, Record::Migrating { .. })
@@ -159,8 +166,7 @@ impl Manager {
             pins: self.pins.clone(),
             hosts: self
                 .cluster
-                .hosts()
-                .iter()
+                .members()
                 .map(|host| (host.spec.name.clone(), self.stored_host(host.id)))
                 .collect(),
             vms: self

@@ -70,6 +70,15 @@ impl WakeOnLan {
 }
 
 impl Switch {
+    pub(crate) fn resolve_paths(&mut self, folder: &std::path::Path) {
+        let paths = match self {
+            Self::Redfish(redfish) => [Some(&mut redfish.password_file), redfish.ca_file.as_mut()],
+            Self::Ipmi(ipmi) => [Some(&mut ipmi.password_file), None],
+            Self::WakeOnLan(_) | Self::Script(_) => [None, None],
+        };
+        paths.into_iter().flatten().for_each(|path| *path = folder.join(&path));
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Redfish(_) => "redfish",

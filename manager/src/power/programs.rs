@@ -45,7 +45,7 @@ pub struct Ipmi {
     port: Option<u16>,
     user: String,
     /// ipmitool reads it itself, so the password is never an argument.
-    password_file: PathBuf,
+    pub(super) password_file: PathBuf,
     /// ipmitool finds one if this is not set, which takes some BMCs 10 s.
     cipher_suite: Option<u8>,
 }

@@ -18,9 +18,9 @@ pub struct Redfish {
     /// Of the host's ComputerSystem, such as `https://bmc-1/redfish/v1/Systems/1`.
     url: String,
     user: String,
-    password_file: PathBuf,
+    pub(super) password_file: PathBuf,
     /// The authority that signed the BMC's certificate.
-    ca_file: Option<PathBuf>,
+    pub(super) ca_file: Option<PathBuf>,
     /// Accept any certificate, and so trust the network with the password.
     #[serde(default)]
     insecure: bool,

@@ -110,6 +110,7 @@ pub(super) fn encode(change: &Change, number: u64) -> (String, Option<Vec<u8>>) 
             };
             (vm_key(), Some(entry.encode_to_vec()))
         }
+        Change::HostGone(name) => (format!("{}{name}", key::HOST), None),
         Change::VmGone(_) => (vm_key(), None),
         Change::Pin(vm, pinned) => (format!("pin/{vm}"), pinned.then(Vec::new)),
         Change::Paused(paused) => ("paused".into(), Some(to_json(paused))),

@@ -40,7 +40,7 @@ fn gather(driver: &Driver, now: Time) -> prometheus::Result<String> {
         (&Registry::new(), views::status(driver, now), &driver.savings);
     let single = |name, help, value: f64| add(registry, name, help, None, [("", value)]);
     let hosts: Vec<_> =
-        driver.manager.cluster().hosts().iter().map(|host| views::host(driver, host)).collect();
+        driver.manager.cluster().members().map(|host| views::host(driver, host)).collect();
     let marked = |mark: &'static str| {
         (mark, hosts.iter().filter(|host| host.marks.iter().any(|own| own == mark)).count() as f64)
     };
@@ -109,17 +109,17 @@ fn gather(driver: &Driver, now: Time) -> prometheus::Result<String> {
         "energy_joules_total",
         "The same, over time.",
         Some("basis"),
-        energy(&savings.total, JOULES_PER_KWH),
+        energy(&savings.since_start, JOULES_PER_KWH),
     )?;
     single(
         "host_busy_seconds_total",
         "Host time with a running VM.",
-        savings.total.hours_with_vms * 3600.0,
+        savings.since_start.hours_with_vms * 3600.0,
     )?;
     single(
         "host_overloaded_seconds_total",
         "Host time with CPU or bandwidth saturated.",
-        savings.total.overloaded_hours * 3600.0,
+        savings.since_start.overloaded_hours * 3600.0,
     )?;
     add(
         registry,

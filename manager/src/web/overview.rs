@@ -44,7 +44,7 @@ impl Snapshot {
             });
         Self {
             status: views::status(driver, now),
-            hosts: manager.cluster().hosts().iter().map(|host| views::host(driver, host)).collect(),
+            hosts: manager.cluster().members().map(|host| views::host(driver, host)).collect(),
             now: savings.now,
             total: savings.total,
             points: savings

@@ -2,13 +2,14 @@
 
 mod sizing;
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ebb_core::tenancy::{Tenancy, Tenant};
-use ebb_core::{HostId, HostSpec, Limits, Location, Mhz, Name, PowerCurve, Watts};
+use ebb_core::{Duty, HostId, HostSpec, Limits, Location, Mhz, Name, PowerCurve, Watts};
 use ebb_core::{Rules, Site, Tenure};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -34,6 +35,8 @@ pub struct Fleet {
     /// The Unix time of a replay's start, in milliseconds.
     origin: i64,
     pub tenancy: Tenancy,
+    /// The roles of hosts that must stay awake, by name. Usually empty.
+    pub duties: BTreeMap<String, Vec<Duty>>,
     /// Where the VMs of a history begin, by the names that it gives its hosts. Usually empty.
     pub history_names: FxHashMap<String, HostId>,
     /// For each group of a job log that a tenant has.
@@ -233,6 +236,7 @@ impl Fleet {
             origin,
             tenancy,
             history_names: FxHashMap::default(),
+            duties: BTreeMap::new(),
             tenures,
             file,
         }
@@ -311,7 +315,12 @@ impl Fleet {
 
     /// What a manager of this fleet is told.
     pub fn rules(&self) -> Rules {
-        Rules { sites: self.sites.clone(), tenancy: self.tenancy.clone(), ..Rules::default() }
+        Rules {
+            sites: self.sites.clone(),
+            tenancy: self.tenancy.clone(),
+            duties: self.duties.clone(),
+            ..Rules::default()
+        }
     }
 
     pub fn hosts(&self) -> &[Arc<HostSpec>] {
