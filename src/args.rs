@@ -115,6 +115,11 @@ impl Replay {
     pub fn fleet(&self, trace: &Trace, model: Model) -> Result<Fleet, InputError> {
         let fleet = self.hosts(trace, model)?;
         if self.tenants.is_none() {
+            if let groups @ [_, ..] = &fleet.groups_without_jobs(trace)[..] {
+                output::note(format_args!(
+                    "The fleet's tenants name groups that have no job here: {groups:?}."
+                ));
+            }
             return Ok(fleet);
         }
         fleet

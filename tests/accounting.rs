@@ -156,6 +156,25 @@ fn one_seed_gives_the_same_events_byte_for_byte_and_another_does_not() {
 }
 
 #[test]
+fn a_fleet_that_is_sampled_on_several_cores_gives_the_same_events_as_on_one() {
+    let scratch = Scratch::new();
+    let host = "name = 'h'\ncores = 32\ncore_mhz = 2200\nmemory = '128GiB'\nnetwork = '10Gbit/s'\nwatts = [100, 300]\nsleep_watts = 0\nboot = '60s'";
+    scratch.write("fleet.toml", format!("[[hosts]]\ncount = 4500\n{host}"));
+    let [one, four] = ["1", "4"].map(|threads| {
+        let sim =
+            "sim --trace generated:vms=17000,hours=1 --fleet fleet.toml --events events.csv --json";
+        (
+            common::output(scratch.command(sim).env("RAYON_NUM_THREADS", threads)),
+            scratch.read("events.csv"),
+        )
+    });
+    // The last hosts ask to be emptied only if their samples have reached them.
+    let source = |row: &str| row.rsplit_once(",h-")?.1.parse::<u32>().ok();
+    assert!(one.1.lines().any(|row| row.contains("migrate_begin") && source(row) > Some(4400)));
+    assert!(one == four);
+}
+
+#[test]
 fn the_demo_over_grpc_agrees_with_the_harness() {
     let scratch = scratch_with_churn();
     let [sim, demo] = ["sim", "demo --speed 1000000"].map(|command| {

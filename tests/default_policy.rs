@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use common::*;
 use ebb_core::random::{self, RngExt};
-use ebb_core::{Resources, Time};
-use ebb_sim::{Fleet, Generator, Run, Settings, Trace};
+use ebb_core::{Class, Resources, Time};
+use ebb_sim::{EventKind, Fleet, Generator, Run, Settings, Trace};
 
 const DAY: usize = 288;
 
@@ -47,6 +47,19 @@ fn flat_load_settles_to_no_moves_at_all() {
             results.mean_awake_hosts <= (flat.peak().cpu.0 / 9000.0).ceil() + spare,
             "{results:?}"
         );
+    }
+}
+
+#[test]
+fn a_host_that_was_woken_for_a_short_job_sleeps_as_soon_as_min_awake_allows() {
+    let jobs = log([0, 7200, 14_400].map(|submit_s| job(submit_s, 60, 4, Class::Ordinary, 0)));
+    for minutes in [5, 30] {
+        let fleet = fleet(2, &format!("spare_hosts = 0\nmin_awake = '{minutes}min'"));
+        let events = run(&jobs, &fleet, "ebb", Time::ZERO).events;
+        let mut since_wake = events.iter().skip_while(|event| event.kind != EventKind::Ready);
+        let ready = since_wake.next().unwrap().time;
+        let sleep = since_wake.find(|event| event.kind == EventKind::Sleep).unwrap().time;
+        assert_eq!(sleep.since(ready).as_secs() / 60, minutes);
     }
 }
 

@@ -65,6 +65,15 @@ fn a_log_is_classified_and_its_skipped_records_are_counted_by_reason() {
 }
 
 #[test]
+fn a_tenants_group_that_has_no_job_is_pointed_out() {
+    let (scratch, tenant) =
+        (Scratch::new(), "[[tenants]]\nname = 'a'\nslots = 8\ngroups = [3, 77]");
+    scratch.write("log", "1 0 0 60 1 -1 -1 -1 -1 -1 1 1 3 -1 -1 -1 -1 -1\n");
+    scratch.write("fleet.toml", fleet_text(2, "") + tenant);
+    assert!(scratch.run("sim --trace log --fleet fleet.toml", 0).1.contains("no job here: [77]"));
+}
+
+#[test]
 fn a_log_reads_the_same_however_it_was_saved() {
     let scratch = scratch();
     let clean = scratch.json("sim --trace log");

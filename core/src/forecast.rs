@@ -37,6 +37,10 @@ impl Forecast {
         if seen == 0 {
             return self.restart_at(sample);
         }
+        // A load that has never changed, as a job's, has nothing to teach.
+        if self.spread == 0.0 && last == sample && *self == Self::steady(sample) {
+            return;
+        }
         let equal_share = 1.0 / seen as f32;
         let (before, now) = (last - self.level, sample - self.level);
         self.variance +=
@@ -48,6 +52,10 @@ impl Forecast {
         let blend =
             ((self.persistence + prior * BLEND_PRIOR) / (self.spread + prior)).clamp(0.0, 1.0);
         self.next = self.level + blend * (sample - self.level);
+    }
+
+    fn steady(level: f32) -> Self {
+        Self { next: level, level, ..Self::default() }
     }
 
     /// The load has stepped to a new level, so the old one says nothing any more.

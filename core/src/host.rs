@@ -135,11 +135,14 @@ impl PowerCurve {
     }
 
     /// A utilisation above 1 draws what 1 does.
+    #[inline]
     pub fn at(&self, utilisation: f64) -> Watts {
-        let segments = self.0.len() - 1;
-        let position = utilisation.clamp(0.0, 1.0) * segments as f64;
-        let below = (position as usize).min(segments - 1);
-        self.0[below] + (self.0[below + 1] - self.0[below]) * (position - below as f64)
+        // A byte holds any curve's length, and converts to a float far faster than a usize.
+        let segments = (self.0.len() - 1) as u8;
+        let position = utilisation.clamp(0.0, 1.0) * f64::from(segments);
+        let below = (position as u8).min(segments - 1);
+        let (low, high) = (self.0[usize::from(below)], self.0[usize::from(below) + 1]);
+        low + (high - low) * (position - f64::from(below))
     }
 
     pub fn peak(&self) -> Watts {

@@ -165,7 +165,7 @@ pub struct Snapshot {
 pub enum ToAgent {
     /// This host has just been woken for the load that is about to come.
     Woken,
-    Advice(Box<Advice>),
+    Advice(Arc<Advice>),
     Restrain(Arc<Restraints>),
     /// Run the assignment trial, and answer with `Bid`.
     Invite {

@@ -72,11 +72,12 @@ pub struct Entry {
 
 /// The VMs on one host or bound for it. The agent keeps the original, and the manager a copy.
 #[derive(Clone, Debug, Default)]
+#[repr(C)] // The totals come first, as most readers want nothing else.
 pub struct Roster {
     entries: Vec<Entry>,
-    load: Load,
     held: Held,
     staying: usize,
+    load: Load,
     /// What the host uses for itself.
     overhead: Resources,
     restraints: Option<Arc<Restraints>>,
@@ -87,6 +88,10 @@ pub struct Roster {
 }
 
 impl Roster {
+    /// The bytes that hold what the hard rules read, and with those the load.
+    pub(crate) const COUNTS_END: usize = std::mem::offset_of!(Self, load);
+    pub(crate) const TOTALS_END: usize = std::mem::offset_of!(Self, overhead);
+
     /// The load once every move under way has ended.
     pub fn load(&self) -> &Load {
         &self.load
@@ -215,6 +220,10 @@ impl Roster {
 
     /// A VM that the samples lack keeps its last figure: it may have arrived after they were taken.
     pub(crate) fn record(&mut self, samples: &[Sample]) {
+        if self.entries.is_empty() && samples.is_empty() {
+            (self.alarms, self.held.memory) = Default::default();
+            return;
+        }
         let mut next = 0;
         let (expected, mut measured) = (self.load, self.overhead);
         for sample in samples {
@@ -288,6 +297,9 @@ impl Roster {
 fn has_stepped(alarm: &mut Option<f64>, expected: &Outlook, measured: f64) -> bool {
     if let Some(bound) = alarm.take() {
         return measured > bound;
+    }
+    if measured <= expected.mean * STEP_FACTOR {
+        return false;
     }
     let bound = expected.mean * STEP_FACTOR + STEP_DEVIATIONS * expected.variance.max(0.0).sqrt();
     *alarm = (measured > bound).then_some(bound);

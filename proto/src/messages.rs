@@ -53,7 +53,7 @@ impl Wire for ToAgent {
         use to_agent::Kind;
         Ok(match form.kind.ok_or(Malformed::Missing)? {
             Kind::Woken(_) => Self::Woken,
-            Kind::Advice(advice) => Self::Advice(Box::new(Wire::decode(advice)?)),
+            Kind::Advice(advice) => Self::Advice(std::sync::Arc::new(Wire::decode(advice)?)),
             Kind::Invite(m) => Self::Invite { op: required(m.op)?, offer: required(m.offer)? },
             Kind::Reserve(m) => {
                 Self::Reserve { op: required(m.op)?, offer: required(m.offer)?, forced: m.forced }

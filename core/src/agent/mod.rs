@@ -32,29 +32,30 @@ pub enum Effect {
 /// Measures one host, runs its trials and carries out the manager's commands.
 ///
 /// After each call, carry out the effects in order and read [`Agent::next_deadline`] again.
+#[repr(C)] // What a bid reads comes first, so that it takes few lines of a cache.
 pub struct Agent {
-    spec: Arc<HostSpec>,
-    sample_period: Duration,
-    capacity: Capacity,
-    roster: Roster,
     epoch: Epoch,
     /// `None` under a policy that runs no trials on hosts.
     policy: Option<Arc<dyn AgentPolicy>>,
-    vm_rest: Duration,
-    explain: bool,
-    condition: Condition,
+    advice: Option<Arc<Advice>>,
     stream: Stream,
+    fresh_until: Time,
+    woken_at: Option<Time>,
+    trial_at: Option<Time>,
+    explain: bool,
     connected: bool,
     powering_off: bool,
-    woken_at: Option<Time>,
-    advice: Option<Advice>,
     has_sampled: bool,
-    fresh_until: Time,
-    /// Where in the policy's monitoring period this host looks at itself, from 0 to 1.
-    phase: f64,
-    trial_at: Option<Time>,
     /// A request is waiting for its answer.
     asking: bool,
+    spec: HostSpec,
+    capacity: Capacity,
+    roster: Roster,
+    sample_period: Duration,
+    vm_rest: Duration,
+    condition: Condition,
+    /// Where in the policy's monitoring period this host looks at itself, from 0 to 1.
+    phase: f64,
     reservations: Vec<Reservation>,
     transfers: Vec<(OpId, VmId)>,
     /// Recent migrations from here, in order, so that a repeated command gets the same answer.
@@ -62,6 +63,9 @@ pub struct Agent {
 }
 
 impl Agent {
+    /// A bid reads only this many of its first bytes, which a driver may fetch ahead.
+    pub const BID_BYTES: usize = std::mem::offset_of!(Self, roster) + Roster::TOTALS_END;
+
     /// An agent that has just started, on a host where these VMs run.
     pub fn new(
         now: Time,
@@ -74,7 +78,7 @@ impl Agent {
         Self {
             capacity: Capacity::new(&spec, 1.0),
             stream: random::stream(0, &spec.name),
-            spec,
+            spec: Arc::unwrap_or_clone(spec),
             sample_period,
             roster,
             epoch: Epoch::default(),
@@ -155,7 +159,7 @@ impl Agent {
         }
         match message {
             ToAgent::Invite { op, offer } => return self.bid(now, *op, offer, out),
-            ToAgent::Advice(advice) => self.advice = Some(**advice),
+            ToAgent::Advice(advice) => self.advice = Some(advice.clone()),
             ToAgent::Woken => self.woken_at = Some(now),
             ToAgent::Reserve { op, offer, forced } => self.reserve(now, *op, offer, *forced, out),
             ToAgent::Release { op } => self.release(*op),
@@ -257,7 +261,7 @@ impl Agent {
             capacity: &self.capacity,
             roster: &self.roster,
             woken_at: self.woken_at,
-            advice: self.advice.as_ref(),
+            advice: self.advice.as_deref(),
         };
         Some((policy, local))
     }

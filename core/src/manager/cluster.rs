@@ -177,7 +177,7 @@ impl Cluster {
     pub fn awake_with_vms_fetched(&self) -> impl Iterator<Item = &Host> {
         self.awake().enumerate().map(|(index, host)| {
             if self.awake.len() >= prefetch::HOSTS_MIN && index + 2 < self.awake.len() {
-                prefetch(self.awake_at(index + 2));
+                self.awake_at(index + 2).prefetch_for_fit();
                 prefetch(self.awake_at(index + 1).roster.entries());
             }
             host
@@ -188,8 +188,7 @@ impl Cluster {
     pub(super) fn awake_among(&self, positions: Vec<usize>) -> impl Iterator<Item = &Host> {
         let hosts: Vec<&Host> = positions.into_iter().map(|index| self.awake_at(index)).collect();
         if self.awake.len() >= prefetch::HOSTS_MIN {
-            hosts.iter().for_each(|&host| prefetch(host));
-            hosts.iter().for_each(|&host| prefetch(&host.spec.real));
+            hosts.iter().for_each(|host| host.prefetch_for_fit());
         }
         hosts.into_iter()
     }
@@ -269,6 +268,7 @@ impl Cluster {
             zone,
             rack,
             kind,
+            model: self.kinds[kind as usize].clone(),
             admission: None,
             capacity: Capacity::new(&spec, self.limits.memory_overcommit),
             spec,
@@ -317,7 +317,9 @@ impl Cluster {
         self.wake_preference[id.index()] = OrderedFloat(wake_preference);
         self.racks[self.hosts[id.index()].rack.0 as usize].retain(|&other| other != id);
         let filed = self.file(id, &spec);
+        let model = self.kinds[filed.3 as usize].clone();
         self.update(id, |host| {
+            host.model = model;
             (host.site, host.zone, host.rack, host.kind) = filed;
             (host.capacity, host.spec, host.state) = (Capacity::new(&spec, overcommit), spec, state)
         });

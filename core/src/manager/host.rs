@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use super::Table;
 use crate::guard::Guard;
+use crate::prefetch::prefetch_head;
 use crate::{
     Admission, Capacity, Condition, Duty, Guest, Held, HostId, HostSpec, Load, Marks, Mhz, OpId,
     RackId, Refusal, Roster, SiteId, Time, Utilisation, Vm, VmId, Watts, rules,
@@ -21,46 +22,49 @@ pub enum HostState {
 
 /// The manager's view of one host.
 #[derive(Clone, Debug)]
+#[repr(C, align(64))] // What `fit` reads comes first, and takes three lines of a cache.
 pub struct Host {
     pub id: HostId,
-    pub spec: Arc<HostSpec>,
-    pub capacity: Capacity,
     pub site: SiteId,
     /// VMs migrate only between hosts with the same one.
     pub zone: SiteId,
-    pub rack: RackId,
-    /// The same for all hosts of one model; see [`HostSpec::is_like`].
-    pub kind: u32,
     pub state: HostState,
-    /// When it entered this state.
-    pub since: Time,
-    /// As of its last report.
-    pub roster: Roster,
-    pub woken_at: Option<Time>,
     pub marks: Marks,
-    pub duties: Vec<Duty>,
-    pub condition: Condition,
     /// Its samples have stopped coming.
     pub stale: bool,
-    /// An operator has said that it is gone for good. It keeps its id, in case it comes back.
-    pub(super) is_forgotten: bool,
-    pub(super) reported_at: Time,
-    /// Whether the mode and the drill bind it.
-    pub(super) guarded: bool,
-    /// While it sleeps, whether the mode and `min_asleep` let it be woken.
-    pub(super) may_wake: bool,
-    /// VMs and jobs that have lately failed to start or arrive here.
-    pub(super) shunned_by: Vec<VmId>,
-    /// For each VM of the cluster, those that it must not share a host with.
-    pub(super) apart: Arc<Table<VmId, Vec<VmId>>>,
-    /// `None` while admission is off.
-    pub(super) admission: Option<Arc<Admission>>,
     /// It missed a deadline, and is left out of rounds until it next speaks.
     pub(super) silent: bool,
     /// Invitations that it has left unanswered since its last bid, or the last review.
     pub(super) unanswered: u8,
     /// Its request to consolidate is being heard, so it must be given nothing.
     pub(super) consolidating: bool,
+    /// While it sleeps, whether the mode and `min_asleep` let it be woken.
+    pub(super) may_wake: bool,
+    pub capacity: Capacity,
+    /// The first spec of its kind. Its peers share it, so it is in the cache when `spec` is not.
+    pub(crate) model: Arc<HostSpec>,
+    /// For each VM of the cluster, those that it must not share a host with.
+    pub(super) apart: Arc<Table<VmId, Vec<VmId>>>,
+    /// `None` while admission is off.
+    pub(super) admission: Option<Arc<Admission>>,
+    pub duties: Vec<Duty>,
+    /// VMs and jobs that have lately failed to start or arrive here.
+    pub(super) shunned_by: Vec<VmId>,
+    /// As of its last report.
+    pub roster: Roster,
+    pub rack: RackId,
+    /// The same for all hosts of one model; see [`HostSpec::is_like`].
+    pub kind: u32,
+    pub(super) reported_at: Time,
+    /// When it entered its state.
+    pub since: Time,
+    pub spec: Arc<HostSpec>,
+    pub woken_at: Option<Time>,
+    pub condition: Condition,
+    /// An operator has said that it is gone for good. It keeps its id, in case it comes back.
+    pub(super) is_forgotten: bool,
+    /// Whether the mode and the drill bind it.
+    pub(super) guarded: bool,
     pub(super) migrations: u32,
     /// Moves that wait for this host to boot or to finish another.
     pub(super) blocked: Vec<OpId>,
@@ -126,7 +130,13 @@ impl Host {
         !self.marks.cordoned && !self.marks.drilling && !self.duties.contains(&Duty::Witness)
     }
 
+    /// Begins to load what [`Host::fit`] will read.
+    pub(super) fn prefetch_for_fit(&self) {
+        prefetch_head(self, std::mem::offset_of!(Self, roster) + Roster::COUNTS_END);
+    }
+
     /// Every hard rule between this host and this VM. Each route to a host passes through here.
+    #[inline]
     pub fn fit(&self, vm: &Vm) -> Result<(), Refusal> {
         self.fit_beside(self.roster.held(), vm)
     }
@@ -137,7 +147,7 @@ impl Host {
         if !self.is_available() {
             return Err(Refusal::NoHost);
         }
-        rules::suits(&self.spec, vm)?;
+        rules::suits(&self.model, vm)?;
         self.capacity.fit(held.memory, vm)?;
         if vm.label.is_some() || held.mix != Default::default() {
             self.admitted(held, self.roster.vms(), vm)?;
@@ -198,7 +208,7 @@ impl Host {
         if self.state == HostState::Unreachable
             || !self.takes_vms()
             || self.is_shunned_by(vm)
-            || rules::suits(&self.spec, vm).is_err()
+            || rules::suits(&self.model, vm).is_err()
         {
             return 0;
         }

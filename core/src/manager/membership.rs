@@ -92,7 +92,7 @@ impl Manager {
             );
         }
         if let Some(&advice) = self.advice.get(self.cluster.host(host).site.index()) {
-            self.send(host, ToAgent::Advice(Box::new(advice)));
+            self.send(host, ToAgent::Advice(advice.into()));
         }
         self.disinherit(host);
         let pending = self.moves_of(host);

@@ -11,7 +11,7 @@ impl Manager {
             let to =
                 self.cluster.awake().filter(|host| host.site == site).map(|host| host.id).collect();
             self.effects
-                .push_back(Effect::Broadcast { to, message: ToAgent::Advice(Box::new(advice)) });
+                .push_back(Effect::Broadcast { to, message: ToAgent::Advice(advice.into()) });
         }
         self.advice = plan.advice;
         for host in plan.wake {

@@ -62,7 +62,7 @@ fn mdobp<'a>(
     let vm = Volume { cpu: guest.vm.cpu, memory: guest.vm.memory, network: guest.demand.network };
     seating::deal(hosts, move |host, taken| {
         if host.state == HostState::Asleep && taken == 0 {
-            return (true, OrderedFloat(-host.spec.peak_efficiency()), OrderedFloat(0.0));
+            return (true, OrderedFloat(-host.model.peak_efficiency()), OrderedFloat(0.0));
         }
         let (load, capacity, taken) = (host.roster.load(), &host.capacity, f64::from(taken));
         let load = Volume {

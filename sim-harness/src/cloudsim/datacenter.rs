@@ -1,7 +1,7 @@
 //! CloudSim's hosts and VMs: grants, energy, deletion and the logs behind its metrics.
 
+use ebb_core::HostSpec;
 use ebb_core::policy::central::History;
-
 use itertools::Itertools;
 
 use super::{Extras, ROUND_S};
@@ -16,14 +16,30 @@ pub(super) struct Server {
     pub core: f64,
     pub capacity: f64,
     pub watts: [f64; 11],
+    /// For each point of the curve: its utilisation, and the watts for each percent from there on.
+    segments: [(f64, f64); 11],
 }
 
 impl Server {
+    fn new(spec: &HostSpec) -> Self {
+        let watts: [f64; 11] = std::array::from_fn(|point| spec.power.points()[point].0);
+        let segment =
+            |point: usize| (point as f64 / 10.0, (watts[10.min(point + 1)] - watts[point]) / 10.0);
+        Self {
+            core: spec.core_mhz.0,
+            capacity: spec.cpu().0,
+            watts,
+            segments: std::array::from_fn(segment),
+        }
+    }
+
+    #[inline]
     pub fn power(&self, utilisation: f64) -> f64 {
-        let below = (utilisation * 10.0) as usize;
-        let above = below + usize::from(utilisation * 10.0 > below as f64);
-        let (low, high) = (self.watts[below], self.watts[above.min(10)]);
-        low + (high - low) / 10.0 * (utilisation - below as f64 / 10.0) * 100.0
+        let below = (utilisation * 10.0) as u8;
+        let (low, (start, slope)) =
+            (self.watts[usize::from(below)], self.segments[usize::from(below)]);
+        let slope = if utilisation * 10.0 > f64::from(below) { slope } else { 0.0 };
+        low + slope * (utilisation - start) * 100.0
     }
 }
 
@@ -93,11 +109,6 @@ pub(super) struct Datacenter<'a> {
 impl<'a> Datacenter<'a> {
     pub fn new(trace: &'a Trace, host_loads: bool) -> Self {
         let fleet = Fleet::planetlab();
-        let server = |(spec, _): (&ebb_core::HostSpec, usize)| Server {
-            core: spec.core_mhz.0,
-            capacity: spec.cpu().0,
-            watts: std::array::from_fn(|point| spec.power.points()[point].0),
-        };
         let vms = trace.vms().iter().map(|entry| {
             let (history, ramp, record) = Default::default();
             Vm {
@@ -115,7 +126,7 @@ impl<'a> Datacenter<'a> {
             trace,
             servers: fleet
                 .groups()
-                .map(server)
+                .map(|(spec, _)| Server::new(spec))
                 .collect_array()
                 .expect("the fleet has two kinds of server"),
             hosts: fleet.ids().map(|_| Host::default()).collect(),

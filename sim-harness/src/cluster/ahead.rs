@@ -1,32 +1,29 @@
 //! Loads what the next events will read, while the present one is handled.
 
-use ebb_core::HostId;
-use ebb_core::agent::Effect;
-use ebb_core::message::ToManager;
-use ebb_core::prefetch::{HOSTS_MIN, prefetch};
+use std::mem::offset_of;
 
-use super::Cluster;
+use ebb_core::HostId;
+use ebb_core::agent::{Agent, Effect};
+use ebb_core::message::ToManager;
+use ebb_core::prefetch::{HOSTS_MIN, prefetch, prefetch_head};
+
+use super::{Cluster, Node};
+
+const HOSTS_AHEAD: usize = 5;
 
 impl Cluster<'_> {
     fn is_large(&self) -> bool {
         self.nodes.len() >= HOSTS_MIN
     }
 
-    pub(super) fn fetch_for_sampling(&self, host: HostId) {
+    /// A host must have been loaded before its roster can be found.
+    pub(super) fn fetch_next_reports(&self) {
         if self.is_large()
-            && host.index() < self.nodes.len()
-            && let Some(agent) = self.agent(host)
+            && let Some((near, Effect::Send(ToManager::Report(samples)))) = self.pending.get(1)
+            && let Some((far, _)) = self.pending.get(HOSTS_AHEAD)
         {
-            prefetch(agent.roster().entries());
-            prefetch(self.ledger.samples(host));
-        }
-    }
-
-    pub(super) fn fetch_next_report(&self) {
-        if self.is_large()
-            && let Some((host, Effect::Send(ToManager::Report(samples)))) = self.pending.front()
-        {
-            prefetch(self.manager.cluster().host(*host).roster.entries());
+            prefetch(self.manager.cluster().host(*far));
+            prefetch(self.manager.cluster().host(*near).roster.entries());
             prefetch(&samples[..]);
         }
     }
@@ -34,10 +31,9 @@ impl Cluster<'_> {
     /// `hosts` are those that a broadcast has yet to reach.
     pub(super) fn fetch_recipients(&self, hosts: &[HostId]) {
         if self.is_large()
-            && let [_, near, _, far, ..] = hosts
+            && let Some(ahead) = hosts.get(HOSTS_AHEAD)
         {
-            prefetch(&self.nodes[far.index()]);
-            prefetch(&**self.scenario.fleet.host(*near));
+            prefetch_head(&self.nodes[ahead.index()], offset_of!(Node, agent) + Agent::BID_BYTES);
         }
     }
 }

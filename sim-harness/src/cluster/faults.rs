@@ -8,8 +8,9 @@ use super::{Cluster, Errand, new_manager};
 use crate::world::{Power, Violation};
 
 /// The state of the connection between an agent and the manager.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Link {
+    #[default]
     Up,
     /// Open, but nothing gets through in either direction.
     Silent,

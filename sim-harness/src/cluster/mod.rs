@@ -6,6 +6,7 @@ mod faults;
 mod hypervisor;
 pub(crate) mod mayhem;
 mod network;
+mod node;
 mod owner;
 mod strikes;
 
@@ -28,6 +29,7 @@ use crate::world::{Ledger, Power, Transfers, Violation};
 use crate::{Event, EventKind, Run, Scenario};
 pub use faults::Link;
 use mayhem::Mayhem;
+use node::Node;
 use owner::Errand;
 
 /// Runs a scenario to the end of its trace.
@@ -39,20 +41,6 @@ pub fn simulate(scenario: &Scenario) -> Result<Run, Violation> {
 enum Wakeup {
     Booted,
     AgentTimer,
-}
-
-struct Node {
-    /// `None` while the host is off.
-    agent: Option<Agent>,
-    link: Link,
-    timer: Option<Time>,
-    sampler_frozen: bool,
-    boot_hangs: bool,
-    starts_fail: bool,
-    /// It lost power unasked, and has not come back.
-    is_dead: bool,
-    /// How far its clock has jumped ahead.
-    skew: Duration,
 }
 
 /// A whole cluster in one thread. Messages take no time, and the invariants are checked at every
@@ -141,20 +129,7 @@ impl<'a> Cluster<'a> {
             records: Vec::new(),
             manager,
             agent_policy,
-            nodes: scenario
-                .fleet
-                .ids()
-                .map(|_| Node {
-                    agent: None,
-                    link: Link::Up,
-                    timer: None,
-                    sampler_frozen: false,
-                    boot_hangs: false,
-                    starts_fail: false,
-                    is_dead: false,
-                    skew: Duration::ZERO,
-                })
-                .collect(),
+            nodes: scenario.fleet.ids().map(|_| Node::default()).collect(),
             ledger: Ledger::new(scenario, scenario.limits()),
             transfers: Transfers::default(),
             changes: scenario.trace.changes().into_iter().peekable(),
@@ -283,13 +258,7 @@ impl<'a> Cluster<'a> {
             self.wanted[vm.0 as usize] = false;
             self.request(Errand::Remove(vec![vm]))?;
         }
-        for host in self.scenario.fleet.ids() {
-            if self.agent(host).is_some() && !self.nodes[host.index()].sampler_frozen {
-                self.fetch_for_sampling(HostId(host.0 + 1));
-                let samples = self.ledger.take_samples(host);
-                self.tell_agent(host, HostEvent::Sampled(samples));
-            }
-        }
+        self.sample_hosts();
         self.pump()?;
         while let Some(Change { vm, .. }) = self.changes.next_if(|change| change.step == step) {
             self.wanted[vm.0 as usize] = true;
@@ -351,21 +320,8 @@ impl<'a> Cluster<'a> {
         host: HostId,
         call: impl FnOnce(&mut Agent, Time, &mut Vec<agent::Effect>),
     ) {
-        let node = &mut self.nodes[host.index()];
-        let Some(agent) = &mut node.agent else { return };
-        call(
-            agent,
-            if node.skew.is_zero() { self.now } else { self.now + node.skew },
-            &mut self.outbox,
-        );
-        if let Some(due) = agent.next_deadline().filter(|&due| node.timer.replace(due) != Some(due))
-        {
-            self.wakeups.push(Reverse((
-                behind(due, node.skew).max(self.now),
-                Wakeup::AgentTimer,
-                host,
-            )));
-        }
+        let due = self.nodes[host.index()].call(self.now, &mut self.outbox, call);
+        self.wakeups.extend(due.map(|due| Reverse((due, Wakeup::AgentTimer, host))));
         for effect in self.outbox.drain(..) {
             self.pending.push_back((host, effect));
         }
@@ -386,7 +342,7 @@ impl<'a> Cluster<'a> {
             }
             match self.pending.pop_front() {
                 Some((from, agent::Effect::Send(message))) => {
-                    self.fetch_next_report();
+                    self.fetch_next_reports();
                     self.messages += 1;
                     if let Some(mayhem) = &mut self.mayhem {
                         mayhem.send(self.now, from, network::Load::Up(message));

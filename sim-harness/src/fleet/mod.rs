@@ -2,8 +2,7 @@
 
 mod sizing;
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,7 +16,9 @@ use toml::Spanned;
 
 use crate::input::{self, InputError};
 use crate::trace::{TraceJob, rates};
-use crate::{BudgetTable, LimitsTable, SiteTable, TenantTable, quantity, read_sites, read_tenancy};
+use crate::{
+    BudgetTable, LimitsTable, SiteTable, TenantTable, Trace, quantity, read_sites, read_tenancy,
+};
 
 pub(crate) use sizing::seats;
 
@@ -257,6 +258,13 @@ impl Fleet {
         self.tenures = tables.iter().zip(&self.tenancy.tenants).flat_map(tenure).collect();
         self.file.tenants = tables.into_iter().map(|table| Spanned::new(0..0, table)).collect();
         Ok(self)
+    }
+
+    /// The groups that its tenants name, and that no job of this trace belongs to.
+    pub fn groups_without_jobs(&self, trace: &Trace) -> Vec<u32> {
+        let mut groups: BTreeSet<u32> = self.tenures.keys().copied().collect();
+        trace.jobs().iter().filter_map(|job| job.group).for_each(|group| _ = groups.remove(&group));
+        groups.into_iter().collect()
     }
 
     fn of_groups(groups: impl IntoIterator<Item = Group>) -> Self {

@@ -10,7 +10,8 @@ use crate::input::{InputError, quoted};
 const HEADER_HINT: &str = "; a CSV file needs a header row with at least `time` and `cpu`";
 
 pub(super) fn parse(path: &Path, text: &str, format: Option<Format>) -> Result<Parsed, InputError> {
-    let lines = (1..).zip(text.lines().flat_map(|line| line.split('\r')).map(str::trim_ascii));
+    let text = text.replace("\r\n", "\n");
+    let lines = (1..).zip(text.split(['\n', '\r']).map(str::trim_ascii));
     let mut lines =
         lines.filter(|(_, line)| !line.bytes().all(|byte| b",; \t".contains(&byte))).peekable();
     let &(first_number, first) = lines

@@ -1,22 +1,63 @@
 //! What the hosts of a ledger are asked for and draw, from step to step.
 
-use ebb_core::prefetch::{HOSTS_MIN, prefetch};
+use ebb_core::prefetch::prefetch;
 use ebb_core::{HostId, MIGRATION_LOAD, Mbps, Mhz, Resources, Sample, VmId, slowdown};
+use rayon::prelude::*;
 
 use super::ledger::{HostRecord, Ledger, Power};
 use super::meter::Activity;
-use crate::trace::Seat;
+use crate::trace::{Seat, Trace};
 
 const HOST_LOAD_ROWS_MAX: usize = 2000;
 
-impl Ledger<'_> {
-    /// What a host measured in the step that has just ended.
-    pub fn samples(&self, host: HostId) -> &[Sample] {
-        &self.hosts[host.index()].ended
-    }
+/// Less than this much work is not worth handing to another core.
+pub(crate) const HOSTS_PER_TASK: usize = 2048;
+const VMS_PER_TASK: usize = 16_384;
 
-    pub(crate) fn take_samples(&mut self, host: HostId) -> Vec<Sample> {
-        std::mem::take(&mut self.hosts[host.index()].ended)
+/// A job's VM always demands the same. Any other's is in `demands`.
+#[inline]
+pub(super) fn demand_of(
+    trace: &Trace,
+    demands: &[Option<Resources>],
+    vm: VmId,
+) -> Option<Resources> {
+    Seat::of(vm).map_or_else(|| demands[vm.0 as usize], |seat| Some(trace.jobs()[seat.job].demand))
+}
+
+impl HostRecord {
+    /// Works out what it does under its samples, but for the slowdown of its VMs.
+    fn gauge(&mut self, demand_of: impl Fn(VmId) -> Option<Resources>) {
+        let own: Resources = self.samples.iter().map(|sample| sample.demand).sum();
+        let inbound: Mhz = self.inbound.iter().filter_map(|&vm| Some(demand_of(vm)?.cpu)).sum();
+        let migration_load = inbound * MIGRATION_LOAD;
+        let (cpu, network): (Mhz, Mbps) = (own.cpu + migration_load, own.network);
+        let capacity = self.capacity.resources;
+        let utilisation = cpu / capacity.cpu;
+        self.activity = Activity {
+            site: self.activity.site,
+            power: match self.power {
+                Power::Awake => self.curve.at(utilisation),
+                Power::Booting => self.curve.peak(),
+                Power::Asleep => self.sleep_power,
+            },
+            awake: self.power != Power::Asleep,
+            runs_vms: !self.residents.is_empty(),
+            overloaded: cpu > capacity.cpu || network > capacity.network,
+            utilisation,
+            unserved: (cpu - capacity.cpu).max(Mhz(0.0)),
+            migration_load,
+            memory: own.memory / capacity.memory,
+            network: network / capacity.network,
+            hpc_vms: 0.0,
+            hpc_slowdown: 0.0,
+        };
+    }
+}
+
+impl Ledger<'_> {
+    /// What the hosts measured in the step that has just ended, [`HOSTS_PER_TASK`] at a time.
+    pub(crate) fn ended_samples(&mut self) -> rayon::slice::ChunksMut<'_, Vec<Sample>> {
+        self.measured.par_chunks_mut(HOSTS_PER_TASK)
     }
 
     pub(super) fn meter_demand(&mut self) {
@@ -56,8 +97,9 @@ impl Ledger<'_> {
     }
 
     pub(super) fn begin_step(&mut self) {
-        self.demands.clear();
-        self.demands.extend(self.scenario.trace.vms().iter().map(|entry| entry.demand(self.step)));
+        let (trace, step) = (self.scenario.trace, self.step);
+        let vms = trace.vms().par_iter().with_min_len(VMS_PER_TASK);
+        vms.map(|entry| entry.demand(step)).collect_into_vec(&mut self.demands);
         self.demand = self.job_demand;
         for (demand, record) in self.demands.iter().zip(&self.vms) {
             let Some(demand) = demand else { continue };
@@ -69,40 +111,53 @@ impl Ledger<'_> {
                 self.demand.waiting_vms += 1;
             }
         }
-        for id in self.scenario.fleet.ids() {
-            if self.power(id) != Power::Awake {
-                continue;
-            }
-            self.fetch_after(id);
-            let sample = |&vm: &VmId| Some(Sample { vm, demand: self.demand_of(vm)? });
-            let mut samples = Vec::with_capacity(self.residents(id).len());
-            samples.extend(self.residents(id).iter().filter_map(sample));
-            let host = &mut self.hosts[id.index()];
-            host.ended = std::mem::replace(&mut host.samples, samples);
-            // A job's demand never changes.
-            if self.step == 0 || !self.vms.is_empty() {
-                self.refresh(id);
-            }
-        }
+        self.renew_samples();
     }
 
-    /// Loads what the next hosts will need to begin a step.
-    fn fetch_after(&self, id: HostId) {
-        if self.hosts.len() >= HOSTS_MIN
-            && let [_, near, far, ..] = &self.hosts[id.index()..]
-        {
-            prefetch(&far.residents[..]);
-            prefetch(&**self.scenario.fleet.host(HostId(id.0 + 2)));
-            near.residents
-                .iter()
-                .filter_map(|vm| self.demands.get(vm.0 as usize))
-                .for_each(prefetch);
-        }
+    /// Gives each awake host the samples of the new step. Hosts share nothing but their jobs.
+    fn renew_samples(&mut self) {
+        let (trace, demands) = (self.scenario.trace, &self.demands[..]);
+        let demand_of = |vm| demand_of(trace, demands, vm);
+        // A job's demand never changes.
+        let changes = self.step == 0 || !demands.is_empty();
+        let tasks = self
+            .hosts
+            .par_chunks_mut(HOSTS_PER_TASK)
+            .zip(self.measured.par_chunks_mut(HOSTS_PER_TASK));
+        let labelled: Vec<Vec<HostId>> = tasks
+            .enumerate()
+            .map(|(task, (hosts, measured))| {
+                let mut labelled = Vec::new();
+                for (index, measured) in measured.iter_mut().enumerate() {
+                    if hosts[index].power != Power::Awake {
+                        continue;
+                    }
+                    if task > 0 && changes {
+                        fetch_following(&hosts[index..], demands);
+                    }
+                    let host = &mut hosts[index];
+                    if !changes {
+                        measured.clone_from(&host.samples);
+                        continue;
+                    }
+                    let sample = |&vm: &VmId| Some(Sample { vm, demand: demand_of(vm)? });
+                    let mut samples = Vec::with_capacity(host.residents.len());
+                    samples.extend(host.residents.iter().filter_map(sample));
+                    *measured = std::mem::replace(&mut host.samples, samples);
+                    host.gauge(demand_of);
+                    if host.labelled > 0 {
+                        labelled.push(HostId((task * HOSTS_PER_TASK + index) as u32));
+                    }
+                }
+                labelled
+            })
+            .collect();
+        labelled.into_iter().flatten().for_each(|id| self.slow_down(id));
     }
 
     /// Meters what a host has been doing, and works out what it does from now on.
     pub(super) fn refresh(&mut self, id: HostId) {
-        let (host, spec) = (&mut self.hosts[id.index()], self.scenario.fleet.host(id));
+        let host = &mut self.hosts[id.index()];
         if host.since < self.now {
             self.meter.add_host(
                 &host.activity,
@@ -110,43 +165,17 @@ impl Ledger<'_> {
                 self.now,
             );
         }
-        let host = &self.hosts[id.index()];
-        let own: Resources = host.samples.iter().map(|sample| sample.demand).sum();
-        let inbound: Mhz =
-            host.inbound.iter().filter_map(|&vm| Some(self.demand_of(vm)?.cpu)).sum();
-        let migration_load = inbound * MIGRATION_LOAD;
-        let (cpu, network): (Mhz, Mbps) = (own.cpu + migration_load, own.network);
-        let capacity = host.capacity.resources;
-        let utilisation = cpu / capacity.cpu;
-        let (hpc_vms, hpc_slowdown) = if host.labelled > 0 {
-            self.slow_down(id, utilisation.max(1.0).recip())
-        } else {
-            (0.0, 0.0)
-        };
-        let host = &mut self.hosts[id.index()];
-        host.activity = Activity {
-            site: host.activity.site,
-            power: match host.power {
-                Power::Awake => spec.power.at(utilisation),
-                Power::Booting => spec.power.peak(),
-                Power::Asleep => spec.sleep_power,
-            },
-            awake: host.power != Power::Asleep,
-            runs_vms: !host.residents.is_empty(),
-            overloaded: cpu > capacity.cpu || network > capacity.network,
-            utilisation,
-            unserved: (cpu - capacity.cpu).max(Mhz(0.0)),
-            migration_load,
-            memory: own.memory / capacity.memory,
-            network: network / capacity.network,
-            hpc_vms,
-            hpc_slowdown,
-        };
+        host.gauge(|vm| demand_of(self.scenario.trace, &self.demands, vm));
+        if host.labelled > 0 {
+            self.slow_down(id);
+        }
     }
 
-    /// Sets the pace of a host's jobs. Gives the count and summed slowdown of its other HPC VMs.
-    fn slow_down(&mut self, id: HostId, granted: f64) -> (f64, f64) {
-        let (residents, trace) = (&self.hosts[id.index()].residents, self.scenario.trace);
+    /// Sets the pace of a host's jobs, and notes the slowdown of its other HPC VMs.
+    fn slow_down(&mut self, id: HostId) {
+        let (HostRecord { residents, activity, .. }, trace) =
+            (&mut self.hosts[id.index()], self.scenario.trace);
+        let granted = activity.utilisation.max(1.0).recip();
         let score = residents.iter().map(|&vm| trace.footprint(vm).score.get()).sum();
         self.jobs.set_paces(self.now, residents, granted, score);
         let lone =
@@ -154,6 +183,15 @@ impl Ledger<'_> {
         let slowdowns = lone
             .filter(|vm| vm.class.is_hpc())
             .map(|vm| slowdown::cache(vm.score, score - vm.score.get()) / granted);
-        slowdowns.fold((0.0, 0.0), |(count, sum), slowdown| (count + 1.0, sum + slowdown))
+        (activity.hpc_vms, activity.hpc_slowdown) =
+            slowdowns.fold((0.0, 0.0), |(count, sum), slowdown| (count + 1.0, sum + slowdown));
+    }
+}
+
+/// Loads what the hosts after the first of these will need to begin a step.
+fn fetch_following(hosts: &[HostRecord], demands: &[Option<Resources>]) {
+    if let [_, _, near, _, far, ..] = hosts {
+        prefetch(&far.residents[..]);
+        near.residents.iter().filter_map(|vm| demands.get(vm.0 as usize)).for_each(prefetch);
     }
 }

@@ -1,9 +1,10 @@
 //! The truth about where each VM runs, kept apart from what the manager and agents believe.
 //! It checks each event against the invariants, and feeds the meter.
 
-use ebb_core::{Capacity, HostId, Limits, Resources, Sample, Time, VmId};
+use ebb_core::{Capacity, HostId, Limits, PowerCurve, Resources, Sample, Time, VmId, Watts};
 
 use super::Violation;
+use super::demand::demand_of;
 use super::jobs::{Chore, Jobs};
 use super::meter::{Activity, Demand, Meter};
 use crate::trace::Seat;
@@ -18,11 +19,12 @@ pub enum Power {
 
 pub(super) struct HostRecord {
     pub capacity: Capacity,
+    pub curve: PowerCurve,
+    pub sleep_power: Watts,
     pub power: Power,
     pub residents: Vec<VmId>,
-    /// The residents' demand in this step, and in the one before. Kept here, it is read in order.
+    /// The residents' demand in this step. Kept here, it is read in order.
     pub samples: Vec<Sample>,
-    pub ended: Vec<Sample>,
     pub inbound: Vec<VmId>,
     pub migrations: u32,
     /// How many residents have a class or a score, or are part of a job.
@@ -41,6 +43,8 @@ pub struct Ledger<'a> {
     pub(super) scenario: Scenario<'a>,
     pub(super) limits: Limits,
     pub(super) hosts: Vec<HostRecord>,
+    /// What each host measured in the step that has just ended.
+    pub(super) measured: Vec<Vec<Sample>>,
     pub(super) vms: Vec<Whereabouts>,
     pub(super) jobs: Jobs<'a>,
     /// Of the jobs' VMs that run.
@@ -70,10 +74,11 @@ impl<'a> Ledger<'a> {
         let Scenario { trace, fleet, settings, .. } = scenario;
         let hosts = fleet.hosts().iter().map(|spec| HostRecord {
             capacity: Capacity::new(spec, limits.memory_overcommit),
+            curve: spec.power.clone(),
+            sleep_power: spec.sleep_power,
             power: Power::Awake,
             residents: Vec::new(),
             samples: Vec::new(),
-            ended: Vec::new(),
             inbound: Vec::new(),
             migrations: 0,
             labelled: 0,
@@ -84,6 +89,7 @@ impl<'a> Ledger<'a> {
             scenario,
             limits,
             hosts: hosts.collect(),
+            measured: vec![Vec::new(); fleet.hosts().len()],
             vms: vec![Whereabouts::default(); trace.vms().len()],
             jobs: Jobs::new(&scenario),
             job_demand: Demand::default(),
@@ -121,13 +127,9 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    /// A job's VM always demands the same. Any other's is in `demands`.
     #[inline]
     pub(super) fn demand_of(&self, vm: VmId) -> Option<Resources> {
-        Seat::of(vm).map_or_else(
-            || self.demands[vm.0 as usize],
-            |seat| Some(self.scenario.trace.jobs()[seat.job].demand),
-        )
+        demand_of(self.scenario.trace, &self.demands, vm)
     }
 
     /// Its owner has given up on this job. Gives its VMs.

@@ -10,6 +10,7 @@ mod ledger;
 mod meter;
 mod transfers;
 
+pub(crate) use demand::HOSTS_PER_TASK;
 pub(crate) use floor::Floor;
 pub use invariants::Violation;
 pub use jobs::Chore;

@@ -61,7 +61,7 @@ pub(super) struct Slot<'a> {
 
 impl Slot<'_> {
     fn update_power(&mut self) {
-        let spec = &self.host.spec;
+        let spec = &self.host.model;
         self.power =
             if (&*self).is_on() { spec.power_at(self.load.demand.cpu) } else { spec.sleep_power };
     }
@@ -98,11 +98,11 @@ impl Bin for &Slot<'_> {
     }
 
     fn peak_power(&self) -> Watts {
-        self.host.spec.power.peak()
+        self.host.model.power.peak()
     }
 
     fn added_power(&self, cpu: Mhz) -> Watts {
-        self.host.spec.power_at(self.load.demand.cpu + cpu) - self.power
+        self.host.model.power_at(self.load.demand.cpu + cpu) - self.power
     }
 }
 

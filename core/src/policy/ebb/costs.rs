@@ -64,7 +64,7 @@ impl<'a> Appraiser<'a> {
     }
 
     pub fn of(host: &'a Host, advice: &'a Advice, growth: f64) -> Self {
-        Self::new(&host.spec, &host.capacity, advice, growth)
+        Self::new(&host.model, &host.capacity, advice, growth)
     }
 
     /// The mean and the deviation of CPU demand, as shares of capacity.

@@ -23,7 +23,7 @@ struct Rack {
 pub(super) fn watts_a_seat(host: &Host, vm: &Vm) -> f64 {
     let by_cache = host.roster.cache_fill(Mix::of(vm.class(), vm.score())).recip();
     let seats = f64::from(host.capacity.seats(Mib(0.0), Mhz(0.0), vm)).min(by_cache);
-    host.spec.power_at(vm.cpu * seats).0 / seats
+    host.model.power_at(vm.cpu * seats).0 / seats
 }
 
 /// `cheapest` is the kind of host to wake. With too few seats, it gives fewer than `count` hosts.

@@ -11,7 +11,7 @@ use crate::message::Advice;
 use crate::{HostId, SiteId, Time};
 
 /// How long the woken hosts get to fill.
-pub(super) const ATTEMPT: Duration = Duration::from_secs(30 * 60);
+const ATTEMPT: Duration = Duration::from_secs(30 * 60);
 /// With more room than this many hosts, plain drains come first.
 const ROOM_MAX_HOSTS: f64 = 3.0;
 const FAILURES_MAX: u32 = 8;
@@ -35,15 +35,27 @@ impl Replacement {
         self.began.map_or(Duration::MAX, |began| now.since(began))
     }
 
+    /// Whether this host was woken during an attempt that may still fill it.
+    pub fn awaits(&self, host: &Host, now: Time) -> bool {
+        self.since(now) < ATTEMPT && host.woken_at >= self.began
+    }
+
     pub fn is_under_way(&self, cluster: &Cluster, zone: SiteId, advice: &[Advice]) -> bool {
         self.since(cluster.now()) < ATTEMPT
             && cluster.empty().any(|host| host.zone == zone && !is_wasteful(host, advice))
     }
 
-    /// The hosts to wake, if an attempt is due.
-    pub fn attempt(&mut self, cluster: &Cluster, zone: SiteId, all: &[Advice]) -> Vec<HostId> {
+    /// The hosts to wake, if an attempt is due. `kinds` has one host of each kind at each site.
+    pub fn attempt(
+        &mut self,
+        cluster: &Cluster,
+        zone: SiteId,
+        kinds: &[HostId],
+        all: &[Advice],
+    ) -> Vec<HostId> {
         let is_wasteful = |host: &Host| host.zone == zone && is_wasteful(host, all);
         if self.since(cluster.now()) < ATTEMPT * (1 << self.failures)
+            || !kinds.iter().any(|&kind| is_wasteful(cluster.host(kind)))
             || !cluster.awake().any(is_wasteful)
         {
             return Vec::new();

@@ -9,7 +9,7 @@ use super::budget::{Budget, Service};
 use super::costs::Appraiser;
 use super::horizon::{Horizon, Totals};
 use super::regret::Regret;
-use super::replacement::{self, Replacement};
+use super::replacement::Replacement;
 use super::usher::Usher;
 use crate::manager::{Cluster, Host, HostState};
 use crate::message::{Advice, Offer};
@@ -72,21 +72,24 @@ impl Steward {
         }
     }
 
-    /// Learns from the hosts' latest reports.
-    fn measure(&mut self, cluster: &Cluster, period: Duration) {
+    /// Learns from the hosts' latest reports. Gives the forecast for the hosts that are not draining.
+    fn measure(&mut self, cluster: &Cluster, period: Duration) -> Mhz {
         let (mut hosts, mut overloaded, mut unserved) = (0.0, 0.0, Mhz(0.0));
-        let (mut totals, mut squared_sizes) = (Totals::default(), 0.0);
+        let (mut totals, mut squared_sizes, mut needed) = (Totals::default(), 0.0, Mhz(0.0));
         for host in
             cluster.awake_with_vms_fetched().filter(|host| host.roster.running().next().is_some())
         {
             let (mut load, capacity) = (host.roster.overhead(), host.capacity.resources);
+            let mut forecast = Mhz(0.0);
             for guest in host.roster.running().filter(|guest| guest.is_measured()) {
                 load += guest.demand;
                 totals.forecast += Mhz(guest.cpu.next.into());
+                forecast += Mhz(guest.cpu.next.into());
                 totals.variance += f64::from(guest.cpu.variance);
                 // A variance takes two samples.
                 squared_sizes += if guest.samples > 1 { guest.cpu_size.0.powi(2) } else { 0.0 };
             }
+            needed += if host.is_draining() { Mhz(0.0) } else { forecast };
             hosts += 1.0;
             overloaded += f64::from(load.cpu > capacity.cpu || load.network > capacity.network);
             unserved += (load.cpu - capacity.cpu).max(Mhz(0.0));
@@ -107,9 +110,10 @@ impl Steward {
             );
         }
         self.advice.wake_rate = self.regret.update(cluster, period);
+        needed
     }
 
-    fn advise(&mut self, cluster: &Cluster, period: Duration) {
+    fn advise(&mut self, cluster: &Cluster, period: Duration, needed: Mhz) {
         let reachable =
             || cluster.hosts().iter().filter(|host| host.state != HostState::Unreachable);
         let model = |host: &Host| (host.kind, host.site);
@@ -133,11 +137,9 @@ impl Steward {
 
             ..self.advice
         };
-        let (mut rooms, mut needed) = (vec![Resources::default(); cluster.sites().len()], Mhz(0.0));
-        for host in cluster
-            .awake_with_vms_fetched()
-            .chain(cluster.booting())
-            .filter(|host| host.roster.staying() > 0)
+        let mut rooms = vec![Resources::default(); cluster.sites().len()];
+        for host in
+            cluster.awake().chain(cluster.booting()).filter(|host| host.roster.staying() > 0)
         {
             let (load, capacity) = (host.roster.load(), host.capacity.resources.cpu);
             let (mean, deviation) =
@@ -146,12 +148,6 @@ impl Steward {
             let spare = capacity * (1.0 - mean - (advice.margin - ROOM_SHORTFALL) * deviation);
             room.cpu += spare.max(capacity - load.allocated_cpu);
             room.memory += host.capacity.memory_bound - load.allocated_memory;
-            needed += host
-                .roster
-                .running()
-                .filter(|guest| guest.is_measured())
-                .map(|guest| Mhz(guest.cpu.next.into()))
-                .sum();
         }
 
         advice.strain = (needed * advice.growth
@@ -216,14 +212,16 @@ impl ManagerPolicy for Steward {
             .reviewed_at
             .replace(cluster.now())
             .map_or(Duration::ZERO, |then| cluster.now().since(then));
-        self.measure(cluster, period);
-        self.advise(cluster, period);
+        let needed = self.measure(cluster, period);
+        self.advise(cluster, period, needed);
         let wake = match self.advice.strain > 1.0 {
             true => cluster.sleeping().map(|host| host.id).collect(),
             false => cluster
                 .sites()
                 .zip(&mut self.replacements)
-                .flat_map(|(zone, replacement)| replacement.attempt(cluster, zone, &self.by_site))
+                .flat_map(|(zone, replacement)| {
+                    replacement.attempt(cluster, zone, &self.kinds, &self.by_site)
+                })
                 .collect(),
         };
         Plan { wake, advice: self.by_site.clone(), ..Plan::default() }
@@ -261,8 +259,9 @@ impl ManagerPolicy for Steward {
     }
 
     fn wants_asleep(&self, cluster: &Cluster, host: &Host) -> bool {
+        let is_awaited = |attempt: &Replacement| attempt.awaits(host, cluster.now());
         self.advice.strain <= 1.0
-            && host.woken_at.is_none_or(|woken_at| woken_at + replacement::ATTEMPT <= cluster.now())
+            && !self.replacements.get(host.zone.index()).is_some_and(is_awaited)
     }
 
     fn invitations(&self) -> Invitations {
