@@ -22,6 +22,10 @@ use tokio::task::JoinSet;
 use tokio_stream::StreamExt;
 use tonic::transport::{Channel, Endpoint};
 
+// As in a real agent.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const AGENTS: usize = 500;
 const PACED_PER_SECOND: u32 = 400;
 const CALLERS: usize = 512;
@@ -210,6 +214,7 @@ async fn main() {
     );
     site.misbehave("deaf").await;
     site.misbehave("loud").await;
+    site.paced("onset", PACED_PER_SECOND, 2).await;
     let beset = site.paced("beset", PACED_PER_SECOND, 10).await;
     println!(
         "  beside one that never reads and one that floods: median {:.1} ms, p99 {:.1} ms",

@@ -1,7 +1,8 @@
 //! Times the `ebb` binary from start to exit, reading included: `cargo bench --bench replay`.
 //!
 //! It needs the public traces. To compare with CloudSim in the same run, set `CLOUDSIM` to a shell
-//! command that replays 20110303 under LR-MMT; otherwise its time is taken to be 28 s.
+//! command that replays 20110303 under LR-MMT; otherwise it is taken to need 28 s and 295 MB.
+//! `-- PART...` runs only some of the parts that `main` lists.
 
 #[path = "../tests/common/mod.rs"]
 mod common;
@@ -10,9 +11,15 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use common::{Scratch, shared};
+use ebb_sim::Trace;
 use wait4::Wait4;
 
-const CLOUDSIM_SECONDS: f64 = 28.0;
+// As in the binary, for the part that reads in this process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Seconds and megabytes.
+const CLOUDSIM: (f64, f64) = (28.0, 295.0);
 
 /// The median seconds, and the peak resident megabytes.
 fn measure(command: &mut Command, runs: usize) -> (f64, f64) {
@@ -60,9 +67,12 @@ fn repeated(log: &str, times: i64, scratch: &Scratch) -> String {
         .to_string()
 }
 
-fn main() {
-    let cloudsim = std::env::var("CLOUDSIM").map_or(CLOUDSIM_SECONDS, |script| shell(&script).0);
-    println!("A PlanetLab day on 800 hosts, against CloudSim's {cloudsim:.1} s");
+fn against_cloudsim() {
+    let (cloudsim, its_megabytes) =
+        std::env::var("CLOUDSIM").map_or(CLOUDSIM, |script| shell(&script));
+    println!(
+        "A PlanetLab day on 800 hosts, against CloudSim's {cloudsim:.1} s and {its_megabytes:.0} MB"
+    );
     let day = shared("data/planetlab/20110303");
     for options in [
         "--fleet planetlab --policy ebb",
@@ -76,7 +86,9 @@ fn main() {
             cloudsim / seconds
         );
     }
+}
 
+fn central_policies() {
     println!("The slowest central policy on the largest day");
     let day = shared("data/planetlab/20110409");
     for model in ["--fleet planetlab", "--model cloudsim"] {
@@ -110,18 +122,36 @@ fn main() {
             .unwrap();
         println!("  {model:<40} {seconds:6.3} s  {spec}");
     }
+}
 
+fn bitbrains() {
     println!("Bitbrains, 30 days");
     let month = shared("data/bitbrains");
     let (seconds, megabytes) =
         ebb(&format!("sim --trace {month} --fleet {}", shared("fleets/bitbrains.toml")), 3);
-    println!(
-        "  {:<40} {seconds:6.3} s {megabytes:5.0} MB {:5.2} of zcat's time",
-        "read and replayed",
-        seconds / shell(&format!("zcat {month}/*")).0
-    );
+    println!("  {:<40} {seconds:6.3} s {megabytes:5.0} MB", "read and replayed");
+}
 
+fn reading() {
+    let month = shared("data/bitbrains");
+    let run = |_| {
+        let started = Instant::now();
+        Trace::read(month.as_ref(), &Default::default()).unwrap();
+        (started.elapsed().as_secs_f64(), shell(&format!("zcat {month}/*")).0)
+    };
+    let mut runs: Vec<_> = (0..5).map(run).collect();
+    runs.sort_by(|a, b| (a.0 / a.1).total_cmp(&(b.0 / b.1)));
+    let (ours, zcat) = runs[runs.len() / 2];
+    println!("Reading Bitbrains' 30 days takes {ours:.2} s, and zcat {zcat:.2} s");
+}
+
+fn job_logs() {
     println!("Job logs, whole, on their automatic fleets");
+    for log in ["NASA-iPSC-1993-3.1-cln", "LLNL-Thunder-2007-1.1-cln", "RICC-2010-2"] {
+        let (seconds, megabytes) =
+            ebb(&format!("sim --trace {}", shared(&format!("data/swf/{log}.swf.gz"))), 1);
+        println!("  {log:<40} {seconds:6.1} s {megabytes:5.0} MB");
+    }
     let log = shared("data/swf/METACENTRUM-2009-2.swf.gz");
     let (scratch, once) = (Scratch::new(), ebb(&format!("sim --trace {log}"), 3));
     let tenfold = ebb(&format!("sim --trace {}", repeated(&log, 10, &scratch)), 1);
@@ -133,13 +163,11 @@ fn main() {
         tenfold.1,
         tenfold.0 / once.0
     );
-    for log in ["NASA-iPSC-1993-3.1-cln", "LLNL-Thunder-2007-1.1-cln", "RICC-2010-2"] {
-        let (seconds, megabytes) =
-            ebb(&format!("sim --trace {}", shared(&format!("data/swf/{log}.swf.gz"))), 1);
-        println!("  {log:<40} {seconds:6.1} s {megabytes:5.0} MB");
-    }
+}
 
+fn scaling() {
     println!("A generated day, with ten VMs for each host");
+    let scratch = Scratch::new();
     for (hosts, runs) in [(1000, 9), (10_000, 3), (100_000, 1)] {
         let kind = "name = 'h'\ncores = 64\ncore_mhz = 2200\nmemory = '512GiB'\nnetwork = '10Gbit/s'\nwatts = [137, 491]\nsleep_watts = 10\nboot = '180s'";
         let fleet = scratch
@@ -154,5 +182,23 @@ fn main() {
             format!("{hosts} hosts"),
             seconds * 1e9 / f64::from(hosts * 10) / 288.0
         );
+    }
+}
+
+fn main() {
+    // A child's peak memory starts from this process's own, so the parts that grow it come last.
+    let parts: [(&str, fn()); 6] = [
+        ("cloudsim", against_cloudsim),
+        ("central", central_policies),
+        ("scaling", scaling),
+        ("bitbrains", bitbrains),
+        ("jobs", job_logs),
+        ("reading", reading),
+    ];
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    for (name, part) in parts {
+        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            part();
+        }
     }
 }

@@ -25,6 +25,8 @@ const HOSTS_MAX: usize = 100_000;
 
 /// An agent that sends more is read more slowly.
 const MESSAGES_PER_SECOND: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
+/// A few of the longest batches that an agent sends, so that a flood cannot begin with a stall.
+const MESSAGES_AT_ONCE: NonZeroU32 = NonZeroU32::new(1000).unwrap();
 /// How often a quiet stream's certificate is checked again.
 const RECHECK: Duration = Duration::from_secs(5);
 
@@ -161,8 +163,10 @@ async fn read(
     holder: Option<Holder>,
     mut inbound: Streaming<AgentBatch>,
 ) -> Result<(), Status> {
-    let (Links(handle, gate), rate) =
-        (links, RateLimiter::direct(Quota::per_second(MESSAGES_PER_SECOND)));
+    let (Links(handle, gate), rate) = (
+        links,
+        RateLimiter::direct(Quota::per_second(MESSAGES_PER_SECOND).allow_burst(MESSAGES_AT_ONCE)),
+    );
     let ended = async {
         let mut received = Sequence::default();
         loop {

@@ -1,6 +1,7 @@
 //! The state machine of the manager.
 
 mod batches;
+mod bursts;
 mod cluster;
 mod consolidations;
 mod effects;
@@ -126,8 +127,7 @@ pub struct Manager {
     sequence: u64,
     review_at: Time,
     reviews: u64,
-    /// When the present second began, and the new VMs of the one before and of this.
-    arrival_rate: (Time, usize, usize),
+    bursts: bursts::Bursts,
     /// When each woken host may sleep again, soonest first.
     may_sleep_at: VecDeque<(Time, HostId)>,
     /// No later than any round's deadline.
@@ -186,7 +186,7 @@ impl Manager {
             review_at: now.next_beat(config.review_period, Duration::ZERO) + config.reply_timeout,
             rounds_due: None,
             reviews: 0,
-            arrival_rate: (now, 0, 0),
+            bursts: Default::default(),
             may_sleep_at: VecDeque::new(),
             effects: VecDeque::new(),
             config,

@@ -10,7 +10,6 @@ use crate::{Guest, HostId, OpId, Role, SiteId, Time, Watts};
 
 /// Past this, new VMs queue for a round.
 const OPEN_ROUNDS_MAX: usize = 256;
-const INVITATIONS_MIN: usize = 2;
 /// Once most have answered and one has bid, the rest get this share of the reply timeout.
 const STRAGGLER_SHARE: u32 = 50;
 /// A host that has let this many rounds close without it gets no more until the next review.
@@ -179,8 +178,9 @@ impl Manager {
         before.sort_unstable();
         let wanted =
             if round.second_wave { sizes.second.saturating_add(before.len()) } else { sizes.first };
-        let wanted =
-            if round.source.is_none() { wanted.min(self.affordable_invitations()) } else { wanted };
+        let budget = self.config.invitations_per_second.filter(|_| round.source.is_none());
+        let share = budget.map_or(usize::MAX, |budget| self.bursts.share(self.cluster.now, budget));
+        let wanted = wanted.min(share);
         let awake = self.cluster.awake().len();
         let fresh =
             |host: &&Host| round.may_invite(host) && before.binary_search(&host.id).is_err();
@@ -200,7 +200,11 @@ impl Manager {
         } else if awake <= wanted {
             self.cluster.awake().filter(fresh).map(|host| host.id).collect()
         } else {
-            let sample = index::sample(&mut self.stream, awake, wanted).into_vec();
+            let near =
+                (wanted == share).then(|| self.bursts.sample(share, awake, &mut self.stream));
+            let sample = near
+                .flatten()
+                .unwrap_or_else(|| index::sample(&mut self.stream, awake, wanted).into_vec());
             self.cluster.awake_among(sample).filter(fresh).map(|host| host.id).collect()
         };
         if round.invited.is_empty() {
@@ -212,16 +216,6 @@ impl Manager {
         let message = ToAgent::Invite { op, offer: round.offer.clone() };
         self.effects.push_back(Effect::Broadcast { to: round.invited.clone(), message });
         self.await_replies(op, round);
-    }
-
-    fn affordable_invitations(&mut self) -> usize {
-        let Some(budget) = self.config.invitations_per_second else { return usize::MAX };
-        let (began, before, count) = &mut self.arrival_rate;
-        if let seconds @ 1.. = self.cluster.now.since(*began).as_secs() {
-            (*began, *before, *count) = (self.cluster.now, *count / seconds as usize, 0);
-        }
-        *count += 1;
-        (budget / *count.max(before)).max(INVITATIONS_MIN)
     }
 
     fn await_replies(&mut self, op: OpId, mut round: Round) {
