@@ -68,7 +68,7 @@ impl Queries {
             host_cores: r#"count by (instance) (node_cpu_seconds_total{mode="idle"})"#.into(),
             host_memory: "node_memory_MemTotal_bytes".into(),
             hypervisors: "libvirt_up".into(),
-vm_label: "domain".into(),
+            vm_label: "domain".into(),
             host_label: "instance".into(),
         }
     }

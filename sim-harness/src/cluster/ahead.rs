@@ -12,7 +12,7 @@ use super::{Cluster, Node};
 const HOSTS_AHEAD: usize = 5;
 
 impl Cluster<'_> {
-    fn is_large(&self) -> bool {
+    pub(super) fn is_large(&self) -> bool {
         self.nodes.len() >= HOSTS_MIN
     }
 

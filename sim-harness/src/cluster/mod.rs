@@ -43,7 +43,7 @@ enum Wakeup {
     AgentTimer,
 }
 
-/// A whole cluster in one thread. Messages take no time, and the invariants are checked at every
+/// A whole cluster in one process. Messages take no time, and the invariants are checked at every
 /// event. Tests can stop it at any time, look inside and inject faults.
 pub struct Cluster<'a> {
     scenario: Scenario<'a>,

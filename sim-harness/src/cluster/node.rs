@@ -48,11 +48,13 @@ impl Cluster<'_> {
     /// Gives every agent its samples. Agents share nothing, so a large cluster uses every core,
     /// and their effects are still queued in fleet order.
     pub(super) fn sample_hosts(&mut self) {
-        let now = self.now;
+        let (now, is_large) = (self.now, self.is_large());
         let tasks = self.nodes.par_chunks_mut(HOSTS_PER_TASK).zip(self.ledger.ended_samples());
         let outputs: Vec<Output> = tasks
             .enumerate()
-            .map(|(task, (nodes, samples))| sample(now, task * HOSTS_PER_TASK, nodes, samples))
+            .map(|(task, (nodes, samples))| {
+                sample(now, task * HOSTS_PER_TASK, nodes, samples, is_large)
+            })
             .collect();
         for Output { mut effects, timers } in outputs {
             match self.pending.is_empty() {
@@ -72,7 +74,13 @@ struct Output {
 }
 
 /// `first` is the position of the first of these nodes in the fleet.
-fn sample(now: Time, first: usize, nodes: &mut [Node], samples: &mut [Vec<Sample>]) -> Output {
+fn sample(
+    now: Time,
+    first: usize,
+    nodes: &mut [Node],
+    samples: &mut [Vec<Sample>],
+    fetches_ahead: bool,
+) -> Output {
     let mut output =
         Output { effects: VecDeque::with_capacity(nodes.len() * 2), timers: Vec::new() };
     let mut out = Vec::new();
@@ -80,9 +88,7 @@ fn sample(now: Time, first: usize, nodes: &mut [Node], samples: &mut [Vec<Sample
         if nodes[index].agent.is_none() || nodes[index].sampler_frozen {
             continue;
         }
-        if first > 0
-            && let Some(Node { agent: Some(next), .. }) = nodes.get(index + 1)
-        {
+        if fetches_ahead && let Some(Node { agent: Some(next), .. }) = nodes.get(index + 1) {
             prefetch(next.roster().entries());
             prefetch(&samples[index + 1][..]);
         }

@@ -1,6 +1,6 @@
 //! What the hosts of a ledger are asked for and draw, from step to step.
 
-use ebb_core::prefetch::prefetch;
+use ebb_core::prefetch::{HOSTS_MIN, prefetch};
 use ebb_core::{HostId, MIGRATION_LOAD, Mbps, Mhz, Resources, Sample, VmId, slowdown};
 use rayon::prelude::*;
 
@@ -120,6 +120,7 @@ impl Ledger<'_> {
         let demand_of = |vm| demand_of(trace, demands, vm);
         // A job's demand never changes.
         let changes = self.step == 0 || !demands.is_empty();
+        let fetches_ahead = changes && self.hosts.len() >= HOSTS_MIN;
         let tasks = self
             .hosts
             .par_chunks_mut(HOSTS_PER_TASK)
@@ -132,7 +133,7 @@ impl Ledger<'_> {
                     if hosts[index].power != Power::Awake {
                         continue;
                     }
-                    if task > 0 && changes {
+                    if fetches_ahead {
                         fetch_following(&hosts[index..], demands);
                     }
                     let host = &mut hosts[index];
