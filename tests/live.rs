@@ -169,6 +169,19 @@ fn a_lost_hosts_vm_is_never_started_elsewhere() {
 }
 
 #[tokio::test]
+async fn a_simulated_host_that_missed_its_wake_gets_another() {
+    use ebb_proto::{Wire, v1::agent_link_client::AgentLinkClient};
+    let scratch = Scratch::new();
+    let (_manager, address) = Daemon::manager(&scratch, "--listen 127.0.0.1:0");
+    let mut link = AgentLinkClient::connect(format!("http://{address}")).await.unwrap();
+    scratch.json(&format!("place waiting --cores 1 --memory 1GiB --manager {address}"));
+    for _ in ["the wake that is lost", "the one that follows"] {
+        let pressed = link.await_power_on(fleet(1, "").hosts()[0].encode());
+        tokio::time::timeout(std::time::Duration::from_secs(60), pressed).await.unwrap().unwrap();
+    }
+}
+
+#[tokio::test]
 async fn the_manager_serves_health_and_reflection() {
     let mut live = Live::new();
     let _manager = live.manager();

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ebb_core::manager::HostState;
 use ebb_core::message::ToManager;
 use ebb_core::{CacheLimits, HostId, HostSpec, Sequence, Time};
 use ebb_pki::{Holder, Role};
@@ -140,13 +141,14 @@ impl Driver {
                 "only a power driver can say that a real host is off",
             ));
         }
-        // The host's last stream may not have been seen to close yet.
-        let host = match self.manager.find(&spec.name) {
-            Some(host)
-                if self.manager.cluster().host(host).state
-                    == ebb_core::manager::HostState::PoweringOff =>
-            {
-                host
+        let known = self.manager.find(&spec.name);
+        let host = match known.map(|host| (host, self.manager.cluster().host(host).state)) {
+            // The host's last stream may not have been seen to close yet.
+            Some((host, HostState::PoweringOff)) => host,
+            // The answer to its last call was lost on the way, so the button is pressed again.
+            Some((_, HostState::Booting)) => {
+                _ = button.send(());
+                return Ok(());
             }
             _ => self.register(now, spec)?,
         };
