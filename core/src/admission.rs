@@ -96,6 +96,14 @@ impl Admission {
         Ok(left.checked_div(score).map_or(u32::MAX, |more| more + 1))
     }
 
+    /// The most score that a newcomer may bring to this mix: as a rule, and if it is DiscreteHPC.
+    pub(crate) fn scores_left(&self, mix: Mix) -> [f64; 2] {
+        [self.limits.of(mix).0, self.limits.beta].map(|limit| match mix.intense {
+            0 => f64::from(limit) - f64::from(mix.score),
+            _ => f64::NEG_INFINITY,
+        })
+    }
+
     /// Whether VMs that may move could make up this mix.
     pub fn allows(&self, mix: Mix) -> bool {
         mix.intense == 0 && mix.score <= self.limits.of(mix).0

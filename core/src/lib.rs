@@ -19,6 +19,7 @@ pub mod message;
 pub mod policy;
 pub mod prefetch;
 pub mod random;
+mod room;
 mod roster;
 mod rules;
 mod sequence;
@@ -26,7 +27,6 @@ mod site;
 pub mod slowdown;
 pub mod tenancy;
 mod time;
-
 mod units;
 mod vm;
 

@@ -82,6 +82,11 @@ pub(crate) fn suits(host: &HostSpec, vm: &Vm) -> Result<(), Refusal> {
     }
 }
 
+/// Whether a host on which this much RAM is spoken for has no VM.
+pub(crate) fn is_idle(held: Mib) -> bool {
+    held < MEMORY_TOLERANCE
+}
+
 /// What a host can hold.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Capacity {
@@ -119,7 +124,7 @@ impl Capacity {
         }
         let by_memory = (self.memory_bound + MEMORY_TOLERANCE - held) / vm.memory;
         let by_cpu = (self.resources.cpu - busy + Mhz(1e-6)) / vm.cpu;
-        (by_memory.min(by_cpu) as u32).max(u32::from(held < MEMORY_TOLERANCE))
+        (by_memory.min(by_cpu) as u32).max(u32::from(is_idle(held)))
     }
 
     /// RAM counts by use or by allocation, whichever is fuller.

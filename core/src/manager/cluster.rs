@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use indexmap::IndexSet;
 use ordered_float::OrderedFloat;
-use rustc_hash::FxBuildHasher;
 
+use super::vacancies::{HostSet, Vacancies};
 use super::{Host, HostState, Table};
 use crate::guard::Guard;
 use crate::prefetch::{self, prefetch};
@@ -34,9 +33,10 @@ pub struct Cluster {
     /// One spec of each model that has been seen.
     kinds: Vec<Arc<HostSpec>>,
     wake_preference: Vec<Key>,
-    awake: IndexSet<HostId, FxBuildHasher>,
+    awake: HostSet,
     /// Built when first asked for, since few policies need it and every move changes it.
     by_allocation: OnceCell<BTreeSet<(Key, HostId)>>,
+    pub(super) vacancies: Vacancies,
     empty: BTreeSet<(Reverse<Key>, HostId)>,
     booting: BTreeSet<HostId>,
     unreachable: BTreeSet<HostId>,
@@ -86,8 +86,9 @@ impl Cluster {
             racks: Table::default(),
             kinds: Vec::new(),
             wake_preference: Vec::new(),
-            awake: IndexSet::default(),
+            awake: HostSet::default(),
             by_allocation: OnceCell::new(),
+            vacancies: Vacancies::default(),
             empty: BTreeSet::new(),
             booting: BTreeSet::new(),
             unreachable: BTreeSet::new(),
@@ -193,7 +194,7 @@ impl Cluster {
         hosts.into_iter()
     }
 
-    fn awake_at(&self, index: usize) -> &Host {
+    pub(super) fn awake_at(&self, index: usize) -> &Host {
         self.host(self.awake[index])
     }
 
@@ -316,6 +317,7 @@ impl Cluster {
         self.update(id, |host| host.state = HostState::Unreachable);
         self.wake_preference[id.index()] = OrderedFloat(wake_preference);
         self.racks[self.hosts[id.index()].rack.0 as usize].retain(|&other| other != id);
+        self.vacancies = Vacancies::default();
         let filed = self.file(id, &spec);
         let model = self.kinds[filed.3 as usize].clone();
         self.update(id, |host| {
@@ -346,6 +348,7 @@ impl Cluster {
         if before != after {
             self.reindex(id, before, after);
         }
+        self.vacancies.refresh(&self.hosts[id.index()], &self.awake);
         result
     }
 
@@ -368,7 +371,11 @@ impl Cluster {
         toggle(&mut self.sleeping, sleeping(before), sleeping(after));
         match (awake(before), awake(after)) {
             (false, true) => _ = self.awake.insert(id),
-            (true, false) => _ = self.awake.swap_remove(&id),
+            (true, false) => {
+                let position = self.awake.swap_remove_full(&id).map(|(position, _)| position);
+                let moved = position.and_then(|position| self.awake.get_index(position));
+                self.vacancies.shrink(moved.map(|id| &self.hosts[id.index()]), &self.awake);
+            }
             _ => {}
         }
         if before.serving != after.serving {

@@ -3,9 +3,10 @@ use std::sync::Arc;
 use super::Table;
 use crate::guard::Guard;
 use crate::prefetch::prefetch_head;
+use crate::room::Room;
 use crate::{
-    Admission, Capacity, Condition, Duty, Guest, Held, HostId, HostSpec, Load, Marks, Mhz, OpId,
-    RackId, Refusal, Roster, SiteId, Time, Utilisation, Vm, VmId, Watts, rules,
+    Admission, Capacity, Condition, Duty, Guest, Held, HostId, HostSpec, Load, Marks, Mhz, Mib,
+    OpId, RackId, Refusal, Roster, SiteId, Time, Utilisation, Vm, VmId, Watts, rules,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -162,11 +163,25 @@ impl Host {
         if self.is_shunned_by(vm) { Err(Refusal::FailedThere) } else { Ok(()) }
     }
 
-    /// The part of [`Host::fit_beside`] that rests on a VM's RAM, class and score alone.
-    pub fn could_hold(&self, held: Held, guest: &Guest) -> bool {
-        let after = held + Held::of(guest);
-        self.capacity.holds(after.memory)
-            && self.admission.as_ref().is_none_or(|admission| admission.allows(after.mix))
+    /// What [`Host::fit_beside`] leaves of its RAM and cache, with the `cpu` that the caller counts.
+    pub(crate) fn room_beside(&self, held: Held, cpu: Mhz) -> Room {
+        let scores = self.admission().map(|admission| admission.scores_left(held.mix));
+        let bound = if Guard::Memory.stands() { self.capacity.memory_bound } else { Mib(f64::MAX) };
+        let memory = bound - held.memory;
+        Room::left(memory, cpu, scores.unwrap_or([f64::INFINITY; 2]))
+    }
+
+    /// The same now, with the CPU that [`Host::free_seats`] and [`Host::has_room_for`] count.
+    pub(super) fn room(&self) -> Room {
+        let held = self.roster.held();
+        let free = self.capacity.resources.cpu - self.roster.load().demand.cpu;
+        let is_alone = rules::is_idle(held.memory) || self.roster.staying() == 0;
+        self.room_beside(held, if is_alone { Mhz(f64::INFINITY) } else { free })
+    }
+
+    #[inline]
+    fn admission(&self) -> Option<&Admission> {
+        self.admission.as_deref().filter(|_| Guard::Admission.stands())
     }
 
     #[inline]
@@ -180,10 +195,7 @@ impl Host {
         neighbours: impl Iterator<Item = &'a Vm>,
         vm: &Vm,
     ) -> Result<u32, Refusal> {
-        self.admission
-            .as_ref()
-            .filter(|_| Guard::Admission.stands())
-            .map_or(Ok(u32::MAX), |admission| admission.seats(held.mix, neighbours, vm))
+        self.admission().map_or(Ok(u32::MAX), |admission| admission.seats(held.mix, neighbours, vm))
     }
 
     /// How many VMs like this one the hard rules allow, and have their full size of CPU beside `busy`.

@@ -94,6 +94,15 @@ impl Jobs {
     }
 }
 
+/// It reads no more of `seats` than it must.
+fn reaches(count: usize, mut seats: impl Iterator<Item = u32>) -> bool {
+    let mut total = 0;
+    seats.any(|seats| {
+        total += seats as usize;
+        total >= count
+    })
+}
+
 impl Manager {
     /// Queues a job, whose VMs start together or not at all. Safe to repeat.
     pub fn submit(&mut self, now: Time, members: Vec<Member>) -> Result<(), PlaceError> {
@@ -209,7 +218,7 @@ impl Manager {
         let mut guests: Vec<Guest> = self.jobs.members(id).iter().map(guest).collect();
         let offer = Offer::new(guests[0].clone(), Purpose::Arrival);
         if guests.len() > 1 {
-            if !self.has_seats(guests.len(), |host| host.free_seats(&offer.guest.vm)) {
+            if !self.has_free_seats(&offer.guest.vm, guests.len()) {
                 return self.end_job_round(id, &[], false);
             }
             if let Some(hosts) = self.policy.place_gang(&self.cluster, &offer, guests.len()) {
@@ -225,13 +234,11 @@ impl Manager {
         self.invite(Round::new(None, offer, guests, Vec::new()));
     }
 
-    fn has_seats(&self, count: usize, seats: impl Fn(&super::Host) -> u32) -> bool {
-        let mut total = 0;
-        // Unused hosts have the most, and tend to come last.
-        self.cluster.hosts().iter().rev().any(|host| {
-            total += seats(host) as usize;
-            total >= count
-        })
+    fn has_free_seats(&self, vm: &Vm, count: usize) -> bool {
+        reaches(
+            count,
+            self.cluster.with_seats_by_kind(vm).flatten().map(|host| host.free_seats(vm)),
+        )
     }
 
     pub(super) fn end_job_round(&mut self, id: NameId, held: &[OpId], placed: bool) {
@@ -253,16 +260,18 @@ impl Manager {
         if whole {
             return self.announce_while_mustering(id, held);
         }
-        if self.has_seats(left, |host| host.eventual_seats(&first)) {
+        // Unused hosts have the most seats, and tend to come last.
+        let hosts = self.cluster.hosts().iter().rev();
+        if reaches(left, hosts.map(|host| host.eventual_seats(&first))) {
             self.jobs.queue.insert(rank, id);
             self.jobs.blocked = true;
         } else {
             self.jobs.set_aside.push((rank, id));
         }
-        let fits_in_part = left > 1 && self.has_seats(1, |host| host.free_seats(&first));
+        let fits_in_part = left > 1 && self.has_free_seats(&first, 1);
         self.note_job_refusal(
             id,
-            if fits_in_part { Refusal::Gang } else { self.nearest_miss(&first) },
+            if fits_in_part { Refusal::Gang } else { self.cluster.nearest_miss(&first) },
         );
     }
 

@@ -9,6 +9,7 @@ mod gangs;
 mod gates;
 mod host;
 mod interference;
+mod invitations;
 mod jobs;
 mod membership;
 mod moves;
@@ -22,6 +23,7 @@ mod restraints;
 mod rounds;
 mod stored;
 mod tenants;
+mod vacancies;
 mod vms;
 
 use std::collections::{BTreeSet, VecDeque};

@@ -2,24 +2,20 @@
 //! them one after another, and commits all or none.
 
 use ordered_float::OrderedFloat;
-use rand::seq::{IteratorRandom, SliceRandom, index};
+use rand::seq::SliceRandom;
 
-use super::{Effect, Host, HostState, Manager};
+use super::invitations::Audience;
+use super::{Effect, HostState, Manager};
 use crate::message::{Bid, Offer, Purpose, Request, ToAgent};
-use crate::{Guest, HostId, OpId, Role, SiteId, Time, Watts};
+use crate::{Guest, HostId, OpId, Role, Time, Watts};
 
 /// Past this, new VMs queue for a round.
 const OPEN_ROUNDS_MAX: usize = 256;
 /// Once most have answered and one has bid, the rest get this share of the reply timeout.
 const STRAGGLER_SHARE: u32 = 50;
-/// A host that has let this many rounds close without it gets no more until the next review.
-const UNANSWERED_MAX: u8 = 3;
 
 pub(super) struct Round {
-    source: Option<HostId>,
-    /// The zone of the source, or the site that the policy prefers for a new VM.
-    zone: Option<SiteId>,
-    site: Option<SiteId>,
+    audience: Audience,
     offer: Offer,
     /// Still to place, last first.
     rest: Vec<Guest>,
@@ -48,9 +44,7 @@ impl Round {
         let (invited, answered, bids) = Default::default();
         let (phase, deadline) = (Phase::Bidding, Time::ZERO);
         Self {
-            source,
-            zone: None,
-            site: None,
+            audience: Audience::new(source),
             offer,
             rest,
             held,
@@ -63,13 +57,8 @@ impl Round {
         }
     }
 
-    fn may_invite(&self, host: &Host) -> bool {
-        Some(host.id) != self.source
-            && self.zone.is_none_or(|zone| zone == host.zone)
-            && self.site.is_none_or(|site| site == host.site)
-            && host.unanswered < UNANSWERED_MAX
-            && !host.is_draining()
-            && host.fit(&self.offer.guest.vm).is_ok()
+    fn source(&self) -> Option<HostId> {
+        self.audience.source
     }
 }
 
@@ -158,55 +147,19 @@ impl Manager {
 
     /// Sends the round's first or second wave of invitations.
     fn send_wave(&mut self, mut round: Round) {
-        if let Some(host) = self.required_host(round.offer.guest.id(), round.source) {
+        if let Some(host) = self.required_host(round.offer.guest.id(), round.source()) {
             return self.settle_for(round, Some(host));
         }
         if !self.invites {
             return self.fall_back(round);
         }
-        let has_sites = self.cluster.sites().len() > 1;
-        if has_sites {
-            round.zone = round.source.map(|source| self.cluster.host(source).zone);
-            round.site = round
-                .source
-                .is_none()
-                .then(|| self.policy.site_for(&self.cluster, &round.offer))
-                .flatten();
-        }
+        round.audience = self.audience(round.source(), &round.offer);
         let sizes = self.policy.invitations();
         let mut before = std::mem::take(&mut round.invited);
         before.sort_unstable();
         let wanted =
             if round.second_wave { sizes.second.saturating_add(before.len()) } else { sizes.first };
-        let budget = self.config.invitations_per_second.filter(|_| round.source.is_none());
-        let share = budget.map_or(usize::MAX, |budget| self.bursts.share(self.cluster.now, budget));
-        let wanted = wanted.min(share);
-        let awake = self.cluster.awake().len();
-        let fresh =
-            |host: &&Host| round.may_invite(host) && before.binary_search(&host.id).is_err();
-        let rack = round
-            .source
-            .filter(|_| self.policy.keeps_in_rack(&round.offer.guest.vm))
-            .map(|source| self.cluster.host(source).rack);
-        round.invited = if let Some(rack) = rack {
-            let awake = self.cluster.rack(rack).filter(|host| host.state == HostState::Awake);
-            awake
-                .filter(fresh)
-                .map(|host| host.id)
-                .sample(&mut self.stream, wanted.min(self.cluster.rack(rack).len()))
-        } else if (has_sites || round.offer.guest.is_in_job) && awake > wanted {
-            // Sites or admission rule out most hosts, so the sample is drawn from the rest.
-            self.cluster.awake().filter(fresh).map(|host| host.id).sample(&mut self.stream, wanted)
-        } else if awake <= wanted {
-            self.cluster.awake().filter(fresh).map(|host| host.id).collect()
-        } else {
-            let near =
-                (wanted == share).then(|| self.bursts.sample(share, awake, &mut self.stream));
-            let sample = near
-                .flatten()
-                .unwrap_or_else(|| index::sample(&mut self.stream, awake, wanted).into_vec());
-            self.cluster.awake_among(sample).filter(fresh).map(|host| host.id).collect()
-        };
+        round.invited = self.draw_invited(round.audience, &round.offer, wanted, &before);
         if round.invited.is_empty() {
             return self.choose(round);
         }
@@ -264,8 +217,8 @@ impl Manager {
         while let Some((host, bid)) = round.bids.pop() {
             let bidder = self.cluster.host(host);
             if bidder.state == HostState::Awake
-                && round.may_invite(bidder)
-                && let Some(op) = self.hold(&round.offer, round.source, host)
+                && round.audience.includes(bidder, &round.offer)
+                && let Some(op) = self.hold(&round.offer, round.source(), host)
             {
                 self.send(host, ToAgent::Reserve { op, offer: round.offer.clone(), forced: false });
                 round.phase = Phase::Reserving(host, bid.cost);
@@ -294,9 +247,10 @@ impl Manager {
 
     /// Nobody bid: the policy may name a host, unless the move only serves consolidation.
     fn fall_back(&mut self, round: Round) {
-        let source = round.source.map(|id| self.cluster.host(id));
+        let source = round.source().map(|id| self.cluster.host(id));
         let named = match round.offer.purpose {
             Purpose::Consolidation => None,
+            _ if self.cluster.is_full_for(&round.offer.guest.vm) => None,
             Purpose::Arrival | Purpose::Relief => {
                 self.policy.place(&self.cluster, &round.offer, source)
             }
@@ -305,7 +259,7 @@ impl Manager {
     }
 
     fn settle_for(&mut self, round: Round, host: Option<HostId>) {
-        match host.and_then(|host| self.impose(&round.offer, round.source, host)) {
+        match host.and_then(|host| self.impose(&round.offer, round.source(), host)) {
             Some(op) => self.placed_one(round, op),
             None => self.end(round, false),
         }
@@ -315,7 +269,7 @@ impl Manager {
         round.held.push(op);
         match round.rest.pop() {
             Some(guest) => self.invite(Round::new(
-                round.source,
+                round.audience.source,
                 Offer { guest, ..round.offer },
                 round.rest,
                 round.held,
@@ -331,17 +285,17 @@ impl Manager {
                 .into_iter()
                 .for_each(|host| self.cluster.bookkeeping(host).consolidating = false);
         }
-        if let (None, Some(job)) = (round.source, round.offer.guest.vm.job()) {
+        if let (None, Some(job)) = (round.source(), round.offer.guest.vm.job()) {
             return self.end_job_round(job.name.id(), &round.held, placed);
         }
         let whole = placed && self.permit(&round.held, false);
-        if let Some(source) = round.source {
+        if let Some(source) = round.source() {
             let granted =
                 round.held.iter().filter(|_| whole).map(|op| self.moves[op].guest.id()).collect();
             self.send(source, ToAgent::Answer { granted });
         }
         self.commit_or_withdraw(&round.held, whole);
-        if round.source.is_none() && !whole {
+        if round.source().is_none() && !whole {
             self.wait(&round.offer.guest);
         }
     }

@@ -272,14 +272,7 @@ impl Manager {
         }
         self.vms[&guest.id()].queued = true;
         self.waiting.push_back(guest.id());
-        self.note_refusal(guest.id(), self.nearest_miss(&guest.vm));
-    }
-
-    /// The refusal of the host that came closest to taking this VM.
-    pub(super) fn nearest_miss(&self, vm: &Vm) -> Refusal {
-        let verdicts =
-            self.cluster.hosts().iter().map(|host| host.fit(vm).err().unwrap_or(Refusal::Load));
-        verdicts.max().unwrap_or(Refusal::NoHost)
+        self.note_refusal(guest.id(), self.cluster.nearest_miss(&guest.vm));
     }
 
     pub(super) fn note_refusal(&mut self, vm: VmId, reason: Refusal) {

@@ -94,8 +94,10 @@ fn seat(cluster: &Cluster, guest: &Guest, count: usize, source: Option<&Host>) -
             .take(count)
             .collect(),
         Class::Concurrent | Class::Ordinary => {
-            let on =
-                cluster.awake().chain(cluster.booting()).map(|host| host_capacity(host, guest));
+            let on = cluster
+                .awake_with_room(&guest.vm, None)
+                .chain(cluster.booting())
+                .map(|host| host_capacity(host, guest));
             // They come most efficient first, so no more than these can be wanted.
             let asleep = cluster
                 .sleeping()

@@ -236,7 +236,7 @@ impl ManagerPolicy for EcoCloud {
         let unused = || cluster.empty().chain(cluster.sleeping()).filter(eligible).find(larger);
         let least_loaded = || {
             let roomy = cluster
-                .awake()
+                .awake_with_room(&guest.vm, Some(guest.demand.cpu))
                 .filter(eligible)
                 .filter(|host| source.is_none() || under_thresholds(host));
             roomy.min_by_key(|host| (OrderedFloat(host.utilisation().peak()), host.id))

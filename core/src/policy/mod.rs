@@ -122,7 +122,8 @@ pub trait ManagerPolicy: Send {
     fn place(&mut self, cluster: &Cluster, offer: &Offer, source: Option<&Host>) -> Option<HostId> {
         let fits = |host: &&Host| host.is_in_reach_of(source) && host.has_room_for(&offer.guest);
         let mut unused = cluster.booting().chain(cluster.empty()).chain(cluster.sleeping());
-        unused.find(fits).or_else(|| cluster.awake().find(fits)).map(|host| host.id)
+        let used = || cluster.awake_with_room(&offer.guest.vm, Some(offer.guest.demand.cpu));
+        unused.find(fits).or_else(|| used().find(fits)).map(|host| host.id)
     }
 
     /// Chooses a host for each of `count` like VMs at once. With fewer, the job waits. With `None`,

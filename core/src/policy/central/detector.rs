@@ -1,6 +1,6 @@
 //! Overload detectors (Beloglazov and Buyya, 2012).
 
-use super::history::WINDOW;
+use super::history::{History, WINDOW};
 use crate::Mhz;
 
 /// Stands in for the adaptive detectors until they have enough history.
@@ -38,6 +38,29 @@ impl Detector {
                 None => utilisation > EARLY_THRESHOLD,
             },
             Self::Deviation { .. } | Self::Range { .. } => utilisation > EARLY_THRESHOLD,
+        }
+    }
+
+    /// A measure of load that adds up over VMs: the forecast where that does, and else the demand.
+    pub(super) fn pressure(&self, demand: Mhz, history: &History) -> Mhz {
+        match self {
+            Self::Regression { trend, .. } if !trend.robust => {
+                Mhz(trend.forecast(history.newest()))
+            }
+            _ => demand,
+        }
+    }
+
+    /// With more [`Detector::pressure`] than this, a host with this history or a longer one is
+    /// overloaded or past its capacity.
+    pub(super) fn pressure_max(&self, history: &History, capacity: Mhz) -> Mhz {
+        match self {
+            Self::Threshold(threshold) => capacity * *threshold,
+            Self::Regression { safety, trend } if !trend.robust => {
+                let is_early = history.values().len() < FIT_SAMPLES;
+                if is_early { Mhz(f64::INFINITY) } else { capacity * safety.recip() }
+            }
+            _ => capacity,
         }
     }
 }

@@ -36,6 +36,15 @@ impl Gauge {
         }
     }
 
+    /// As [`Detector::pressure`]. A merged load does not add up, so there only demand is bounded.
+    pub(super) fn pressure(self, detector: &Detector, demand: Mhz, history: &History) -> Mhz {
+        if self == Self::Cpu { detector.pressure(demand, history) } else { demand }
+    }
+
+    pub(super) fn pressure_max(self, detector: &Detector, history: &History, capacity: Mhz) -> Mhz {
+        if self == Self::Cpu { detector.pressure_max(history, capacity) } else { capacity }
+    }
+
     #[inline]
     pub(super) fn fires(
         self,

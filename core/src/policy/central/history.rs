@@ -36,6 +36,11 @@ impl History {
         &self.values[..self.len]
     }
 
+    /// Those past its length are assumed.
+    pub(super) fn newest<const N: usize>(&self) -> &[f64; N] {
+        self.values.first_chunk().expect("the window is longer")
+    }
+
     pub fn add(&mut self, other: &History) {
         self.values.iter_mut().zip(&other.values).for_each(|(sum, value)| *sum += value);
         self.len = self.len.max(other.len);

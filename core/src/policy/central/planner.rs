@@ -10,7 +10,7 @@ use crate::manager::{Cluster, Host, HostState};
 use crate::message::{Offer, Purpose};
 use crate::policy::{ManagerPolicy, Matchmaker, Move, Plan, seating};
 use crate::random::Stream;
-use crate::{Class, HostId, NameId, VmId};
+use crate::{Class, HostId, VmId};
 
 pub(in crate::policy) struct Planner {
     recipe: Recipe,
@@ -106,7 +106,7 @@ fn relieve(sketch: &mut Sketch, selector: &mut Selector, stream: &mut Stream, pl
     );
     let mut evicted = Vec::new();
     for source in overloaded {
-        sketch.slots[source].barred = true;
+        sketch.bar(source);
         let host = sketch.slots[source].host;
         let mut items: Vec<Item> =
             host.roster.sheddable().map(|guest| sketch.item(guest)).collect();
@@ -128,13 +128,13 @@ fn relieve(sketch: &mut Sketch, selector: &mut Selector, stream: &mut Stream, pl
     }
     sketch.recipe.placer.sort(&mut evicted, sketch.scale, |(item, ..)| item.volume());
     for (item, pick, source, may_strain) in evicted {
-        let in_reach = sketch.slots.iter().filter(|slot| is_in_reach(sketch, &item, source, slot));
-        let Some(index) = sketch.find(&item, may_strain, in_reach) else { continue };
+        let in_reach = |slot: &&Slot| is_in_reach(sketch, &item, source, slot);
+        let Some(index) = sketch.find_where(&item, may_strain, in_reach) else { continue };
         let slot = &sketch.slots[index];
         let target = slot.host.id;
         selector.moved(pick, sketch.slots[source].host.id, target, !slot.is_on());
         sketch.give(index, &item);
-        sketch.slots[index].receiving = true;
+        sketch.slots[index].given = true;
         plan.batches.push((Purpose::Relief, vec![Move { vm: item.guest.id(), target }]));
     }
 }
@@ -151,7 +151,6 @@ fn candidate<'a>(item: &Item<'a>) -> Candidate<'a> {
 
 /// Tries the hosts from the least used up. Each is emptied whole or not at all, and wakes none.
 fn drain(sketch: &mut Sketch, cluster: &Cluster, plan: &mut Plan) {
-    let mut shortlists = Shortlists::default();
     let mut order: Vec<usize> = (0..sketch.slots.len())
         .filter(|&index| sketch.slots[index].host.state == HostState::Awake)
         .collect();
@@ -159,59 +158,26 @@ fn drain(sketch: &mut Sketch, cluster: &Cluster, plan: &mut Plan) {
     for source in order {
         let slot = &sketch.slots[source];
         let rested = slot.host.roster.rested(cluster.now());
-        if slot.barred || slot.receiving || slot.vms == 0 || rested.clone().count() < slot.vms {
+        if !slot.may_be_emptied() || rested.clone().count() < slot.vms {
             continue;
         }
         let mut items: Vec<Item> = rested.map(|guest| sketch.item(guest)).collect();
         sketch.recipe.placer.sort(&mut items, sketch.scale, Item::volume);
-        sketch.slots[source].barred = true;
-        let lists: Vec<Option<usize>> =
-            items.iter().map(|item| shortlists.find(sketch, item)).collect();
-        let place = |(item, list): (&Item, Option<usize>)| {
+        sketch.bar(source);
+        let place = |item: &Item| {
             let allowed = |slot: &&Slot| slot.vms > 0 && is_in_reach(sketch, item, source, slot);
-            let found = match list.map(|list| &mut shortlists.lists[list].1) {
-                Some(list) => {
-                    list.retain(|&index| !sketch.slots[index].barred);
-                    sketch.find(
-                        item,
-                        false,
-                        list.iter().map(|&index| &sketch.slots[index]).filter(allowed),
-                    )
-                }
-                None => sketch.find(item, false, sketch.slots.iter().filter(allowed)),
-            };
-            found.inspect(|&index| sketch.give(index, item))
+            sketch.find_where(item, false, allowed).inspect(|&index| sketch.give(index, item))
         };
-        let targets: Vec<usize> = items.iter().zip(lists).map_while(place).collect();
+        let targets: Vec<usize> = items.iter().map_while(place).collect();
         if targets.len() < items.len() {
             targets.into_iter().zip(&items).for_each(|(index, item)| sketch.revoke(index, item));
             continue;
         }
-        targets.iter().for_each(|&index| sketch.slots[index].receiving = true);
+        targets.iter().for_each(|&index| sketch.slots[index].given = true);
         let moves = items
             .iter()
             .zip(targets)
             .map(|(item, index)| Move { vm: item.guest.id(), target: sketch.slots[index].host.id });
         plan.batches.push((Purpose::Consolidation, moves.collect()));
-    }
-}
-
-/// Jobs bring thousands of VMs that are alike. Hosts only fill up as drains are planned, so one
-/// search of them all serves every such VM.
-#[derive(Default)]
-struct Shortlists<'a> {
-    lists: Vec<(Item<'a>, Vec<usize>)>,
-    by_application: FxHashMap<NameId, Vec<usize>>,
-}
-
-impl<'a> Shortlists<'a> {
-    fn find(&mut self, sketch: &Sketch<'a>, item: &Item<'a>) -> Option<usize> {
-        item.guest.vm.job()?;
-        let known = self.by_application.entry(item.guest.vm.application_id()).or_default();
-        known.iter().rev().copied().find(|&list| self.lists[list].0.is_like(item)).or_else(|| {
-            known.push(self.lists.len());
-            self.lists.push((*item, sketch.shortlist(item)));
-            known.last().copied()
-        })
     }
 }

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Bin, Gauge, History, Recipe, Volume};
 use crate::manager::{Cluster, Host, HostState};
+use crate::room::{self, Room, Rooms};
 use crate::{Guest, Held, HostId, Load, Mhz, RackId, Resource, Role, SiteId, VmId, Watts};
 
 /// A VM with its history.
@@ -32,12 +33,6 @@ impl<'a> Item<'a> {
         self.measured.map_or(&[], History::values)
     }
 
-    /// Whether a detector and the hard rules on size and score would treat the two alike.
-    pub fn is_like(&self, other: &Item) -> bool {
-        (self.guest.demand, Held::of(self.guest), self.measured)
-            == (other.guest.demand, Held::of(other.guest), other.measured)
-    }
-
     fn history(&self) -> History {
         self.measured.copied().unwrap_or_else(|| self.gauge.assume(&self.guest.demand))
     }
@@ -53,13 +48,18 @@ pub(super) struct Slot<'a> {
     power: Watts,
     /// Summed only when a detector first asks.
     history: OnceCell<History>,
-    /// It may be given no VM.
-    pub barred: bool,
-    /// A VM is on its way here, so it must not be emptied.
-    pub receiving: bool,
+    barred: bool,
+    /// The plan sends a VM here.
+    pub given: bool,
 }
 
 impl Slot<'_> {
+    /// Whether it has VMs, and none is on its way here or has been taken off it.
+    pub fn may_be_emptied(&self) -> bool {
+        let is_awaiting = || self.host.roster.with_role(Role::Inbound).next().is_some();
+        self.vms > 0 && !self.barred && !self.given && !is_awaiting()
+    }
+
     fn update_power(&mut self) {
         let spec = &self.host.model;
         self.power =
@@ -111,6 +111,7 @@ pub(super) struct Sketch<'a> {
     pub slots: Vec<Slot<'a>>,
     /// Sleeping hosts by kind. Only the first of a kind has a slot, since the rest can do no better.
     sleeping: FxHashMap<Kind, VecDeque<&'a Host>>,
+    rooms: OnceCell<Rooms>,
     pub scale: Volume,
     histories: &'a FxHashMap<VmId, History>,
     pub recipe: &'a Recipe,
@@ -129,6 +130,7 @@ impl<'a> Sketch<'a> {
         let mut sketch = Self {
             slots,
             sleeping: FxHashMap::default(),
+            rooms: OnceCell::new(),
             scale: Volume::default(),
             histories,
             recipe,
@@ -187,6 +189,28 @@ impl<'a> Sketch<'a> {
             .map(|slot| slot.index)
     }
 
+    /// The same, of all the slots that `allowed` passes. The first call reads every VM's history.
+    #[inline]
+    pub fn find_where(
+        &self,
+        item: &Item,
+        may_strain: bool,
+        allowed: impl Fn(&&Slot<'a>) -> bool,
+    ) -> Option<usize> {
+        let rooms =
+            self.rooms.get_or_init(|| self.slots.iter().map(|slot| self.room(slot)).collect());
+        let (demand, Recipe { gauge, detector, .. }) = (item.guest.demand.cpu, self.recipe);
+        let pressure = gauge.pressure(detector, demand, &item.history());
+        let roomy = rooms.covering(Room::needed(&item.guest.vm, Some(pressure)));
+        let found =
+            self.find(item, may_strain, roomy.map(|index| &self.slots[index]).filter(&allowed));
+        debug_assert!(
+            self.slots.len() > room::CHECKED_MAX
+                || found == self.find(item, may_strain, self.slots.iter().filter(&allowed))
+        );
+        found
+    }
+
     #[inline]
     fn stays_calm(&self, slot: &Slot<'a>, added: &Load, added_history: &History) -> bool {
         let (load, mut history) = (slot.load + *added, *added_history);
@@ -194,17 +218,31 @@ impl<'a> Sketch<'a> {
         !Self::is_over_capacity(slot, &load) && !self.fires(slot, &load, &history)
     }
 
-    /// The slots in use that could take any VM with this one's size, class, score and history.
-    pub fn shortlist(&self, item: &Item) -> Vec<usize> {
-        let (added, history) = (Load::of(item.guest), item.history());
-        let could_take = |slot: &&Slot<'a>| {
-            !slot.barred
-                && slot.vms > 0
-                && slot.has_cpu_for(&added)
-                && slot.host.could_hold(slot.held, item.guest)
-                && self.stays_calm(slot, &added, &history)
+    fn room(&self, slot: &Slot<'a>) -> Room {
+        let Recipe { gauge, detector, .. } = self.recipe;
+        let cpu = match slot.vms {
+            _ if slot.barred => return Room::NONE,
+            0 => Mhz(f64::INFINITY),
+            _ => {
+                let (history, capacity) = (self.history(slot), slot.host.capacity.resources.cpu);
+                gauge.pressure_max(detector, history, capacity)
+                    - gauge.pressure(detector, slot.load.demand.cpu, history)
+            }
         };
-        self.slots.iter().filter(could_take).map(|slot| slot.index).collect()
+        slot.host.room_beside(slot.held, cpu)
+    }
+
+    /// From now on it may be given no VM.
+    pub fn bar(&mut self, index: usize) {
+        self.slots[index].barred = true;
+        self.refresh(index);
+    }
+
+    /// Call this after any change to a slot.
+    fn refresh(&mut self, index: usize) {
+        self.slots[index].update_power();
+        let room = self.rooms.get().map(|_| self.room(&self.slots[index]));
+        self.rooms.get_mut().zip(room).into_iter().for_each(|(rooms, room)| rooms.set(index, room));
     }
 
     /// What [`Sketch::find`] and [`Sketch::give`] would do for many like VMs, without a search for each.
@@ -260,7 +298,7 @@ impl<'a> Sketch<'a> {
         let slot = &mut self.slots[index];
         (slot.load, slot.vms, slot.history) =
             (slot.load - Load::of(item.guest), slot.vms - 1, history.into());
-        slot.update_power();
+        self.refresh(index);
     }
 
     fn add(&mut self, index: usize, item: &Item) {
@@ -269,11 +307,11 @@ impl<'a> Sketch<'a> {
         let slot = &mut self.slots[index];
         (slot.load, slot.vms, slot.history) =
             (slot.load + Load::of(item.guest), slot.vms + 1, history.into());
-        slot.update_power();
+        self.refresh(index);
     }
 
     fn open(&mut self, host: &'a Host) {
-        let slot = self.slots.push_mut(Slot {
+        self.slots.push(Slot {
             power: Watts(0.0),
             index: self.slots.len(),
             host,
@@ -282,9 +320,9 @@ impl<'a> Sketch<'a> {
             held: host.roster.held(),
             history: OnceCell::new(),
             barred: host.is_draining(),
-            receiving: host.roster.with_role(Role::Inbound).next().is_some(),
+            given: false,
         });
-        slot.update_power();
+        self.refresh(self.slots.len() - 1);
     }
 
     fn history<'s>(&self, slot: &'s Slot<'a>) -> &'s History {

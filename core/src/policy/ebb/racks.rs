@@ -49,11 +49,16 @@ pub(super) fn seat(
     };
     let mut hosts: Vec<Seats>;
     if count > 1 && vm.class().is_hpc() {
-        let racks = fewest(survey(&mut cluster.hosts().iter().filter_map(seated)), count);
+        let roomy = cluster.awake_with_room(vm, Some(vm.cpu)).chain(cluster.booting());
+        let racks = fewest(survey(&mut roomy.chain(cluster.sleeping()).filter_map(seated)), count);
         hosts = racks.into_iter().flat_map(|rack| cluster.rack(rack)).filter_map(seated).collect();
     } else {
         // Distance costs it nothing, so no host is woken only to keep it close.
-        hosts = cluster.awake().chain(cluster.booting()).filter_map(seated).collect();
+        hosts = cluster
+            .awake_with_room(vm, Some(vm.cpu))
+            .chain(cluster.booting())
+            .filter_map(seated)
+            .collect();
         let racks = fewest(survey(&mut hosts.iter().copied()), count);
         hosts.retain(|(host, _)| count == 1 || racks.contains(&host.rack));
     }

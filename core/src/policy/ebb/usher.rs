@@ -60,13 +60,19 @@ impl<'a> Usher<'a> {
 
     /// The site where the work counts for least, of those that have room for `count` such VMs.
     pub fn best_site(&self, offer: &Offer, count: usize) -> Option<SiteId> {
-        let mut sites = vec![(0, OrderedFloat(f64::MAX), None); self.advice.len()];
-        for host in self.cluster.hosts() {
-            let (seats, cost, last_kind) = &mut sites[host.site.index()];
-            let here = host.free_seats(&offer.guest.vm) as usize;
-            *seats += here;
-            if here > 0 && last_kind.replace(host.kind) != Some(host.kind) {
-                *cost = self.unit_cost(host, offer).min(*cost);
+        let (vm, mut sites) =
+            (&offer.guest.vm, vec![(0, OrderedFloat(f64::MAX)); self.advice.len()]);
+        for hosts in self.cluster.with_seats_by_kind(vm) {
+            let seated = hosts.map(|host| (host, host.free_seats(vm) as usize));
+            for (index, (host, here)) in seated.filter(|&(_, here)| here > 0).enumerate() {
+                let (seats, cost) = &mut sites[host.site.index()];
+                if index == 0 {
+                    *cost = self.unit_cost(host, offer).min(*cost);
+                }
+                *seats += here;
+                if *seats >= count {
+                    break;
+                }
             }
         }
         self.cluster
@@ -106,10 +112,9 @@ impl<'a> Usher<'a> {
         let unused = booting.chain(cluster.empty()).find(is_worth_it);
         // A new VM, or one that an operator wants moved, is better off on a full host than on none.
         let least_full = || {
-            let on = cluster
-                .awake()
-                .chain(cluster.booting())
-                .filter(|host| offer.budget.is_none() && allowed(host) && host.fit(vm).is_ok());
+            let on = offer.budget.is_none().then(|| cluster.awake_with_room(vm, None))?;
+            let on =
+                on.chain(cluster.booting()).filter(|host| allowed(host) && host.fit(vm).is_ok());
             on.min_by_key(|host| OrderedFloat(host.utilisation_with(&offer.guest)[Resource::Cpu]))
         };
         unused

@@ -148,6 +148,9 @@ impl Emls {
         source: Option<&Host>,
         seed: u64,
     ) -> Vec<Option<HostId>> {
+        if offers.iter().all(|offer| cluster.is_full_for(&offer.guest.vm)) {
+            return vec![None; offers.len()];
+        }
         let span = offers.iter().map(|offer| duration(&offer.guest.vm)).max().unwrap_or_default();
         let (hosts, bins): (Vec<&Host>, Vec<Bin>) =
             self.bins(cluster, span, source).into_iter().unzip();
