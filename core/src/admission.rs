@@ -1,7 +1,7 @@
 //! Which workloads may share a host: dedicated hosts, the cache thresholds and barred pairs.
 
 use derive_more::{Add, AddAssign, Sub, SubAssign, Sum};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{CacheScore, Class, NameId, Refusal, Vm};
 
@@ -58,7 +58,7 @@ impl Mix {
 pub struct Admission {
     pub limits: CacheLimits,
     /// For each application, those that it has been found to interfere with.
-    barred: FxHashMap<NameId, Vec<NameId>>,
+    barred: FxHashMap<NameId, FxHashSet<NameId>>,
 }
 
 impl Admission {
@@ -111,7 +111,7 @@ impl Admission {
 
     pub(crate) fn bar(&mut self, one: NameId, other: NameId) {
         for (application, enemy) in [(one, other), (other, one)] {
-            self.barred.entry(application).or_default().push(enemy);
+            self.barred.entry(application).or_default().insert(enemy);
         }
     }
 }

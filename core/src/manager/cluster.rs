@@ -342,13 +342,17 @@ impl Cluster {
     pub(super) fn update<T>(&mut self, id: HostId, change: impl FnOnce(&mut Host) -> T) -> T {
         let host = &mut self.hosts[id.index()];
         let (before, load_before) = (Standing::of(host), *host.roster.load());
+        let room_before = self.vacancies.are_kept().then(|| host.room());
         let result = change(host);
         self.load += *host.roster.load() - load_before;
         let after = Standing::of(host);
+        let has_other_room = room_before.is_some_and(|room| room != host.room());
         if before != after {
             self.reindex(id, before, after);
         }
-        self.vacancies.refresh(&self.hosts[id.index()], &self.awake);
+        if has_other_room || before.state != after.state {
+            self.vacancies.refresh(&self.hosts[id.index()], &self.awake);
+        }
         result
     }
 

@@ -22,7 +22,10 @@ pub(super) struct Vacancies {
 }
 
 impl Vacancies {
-    #[inline]
+    pub fn are_kept(&self) -> bool {
+        self.awake.get().is_some() || self.by_kind.get().is_some()
+    }
+
     pub fn refresh(&mut self, host: &Host, awake: &HostSet) {
         if let Some(rooms) = self.awake.get_mut()
             && let Some(position) = awake.get_index_of(&host.id)
