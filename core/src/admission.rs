@@ -19,6 +19,12 @@ impl CacheLimits {
     pub(crate) fn of(self, mix: Mix) -> (u32, Refusal) {
         if mix.discrete == 0 { (self.alpha, Refusal::Alpha) } else { (self.beta, Refusal::Beta) }
     }
+
+    /// This mix's scores over the threshold that binds them. 0 if none does.
+    #[inline]
+    pub(crate) fn fill(self, mix: Mix) -> f64 {
+        if mix.intense == 0 { f64::from(mix.score) / f64::from(self.of(mix).0) } else { 0.0 }
+    }
 }
 
 impl Default for CacheLimits {

@@ -165,58 +165,33 @@ pub struct Snapshot {
 pub enum ToAgent {
     /// This host has just been woken for the load that is about to come.
     Woken,
+    /// The policy's figures for the whole cluster, once a period.
     Advice(Arc<Advice>),
+    /// Which VMs may not move, or only together.
     Restrain(Arc<Restraints>),
     /// Run the assignment trial, and answer with `Bid`.
-    Invite {
-        op: OpId,
-        offer: Offer,
-    },
+    Invite { op: OpId, offer: Offer },
     /// Check again and hold room under a lease. With `forced`, check only the hard rules.
-    Reserve {
-        op: OpId,
-        offer: Offer,
-        forced: bool,
-    },
+    Reserve { op: OpId, offer: Offer, forced: bool },
     /// Give up the room held for this move.
-    Release {
-        op: OpId,
-    },
+    Release { op: OpId },
     /// Start a new VM. Answered with `Step::Settled`.
-    Start {
-        op: OpId,
-        guest: Guest,
-        definition: Option<Arc<str>>,
-    },
+    Start { op: OpId, guest: Guest, definition: Option<Arc<str>> },
     /// A transfer is about to begin: hold the room until it is settled, however long that takes.
     Prepare(Expected),
-    Migrate {
-        op: OpId,
-        vm: VmId,
-        target: Peer,
-    },
+    /// Send the VM to the host that has prepared for it. Answered with `Migrated`.
+    Migrate { op: OpId, vm: VmId, target: Peer },
     /// Say how this migration ended, unless it is still running.
-    Inspect {
-        op: OpId,
-        vm: VmId,
-    },
+    Inspect { op: OpId, vm: VmId },
     /// The VM has left its source: look whether the VM is here.
-    Settle {
-        op: OpId,
-        guest: Guest,
-    },
+    Settle { op: OpId, guest: Guest },
     /// The end of this agent's request: the VMs that now have a place elsewhere.
-    Answer {
-        granted: Vec<VmId>,
-    },
+    Answer { granted: Vec<VmId> },
     /// A granted move is off.
-    Keep {
-        vm: VmId,
-    },
+    Keep { vm: VmId },
     /// The VM's owner wants it stopped.
-    Stop {
-        vm: VmId,
-    },
+    Stop { vm: VmId },
+    /// Shut down if the host is empty, and else answer with `StayingAwake`.
     Sleep,
 }
 
@@ -232,36 +207,25 @@ pub enum Step {
 pub enum ToManager {
     /// The first message after every connection.
     Hello(Box<Snapshot>),
+    /// What each VM demanded in the period that has just ended.
     Report(Vec<Sample>),
+    /// The migration trial has succeeded. Answered with `Answer`.
     Request(Box<Request>),
     /// `None` declines.
-    Bid {
-        op: OpId,
-        bid: Option<Bid>,
-    },
-    Ack {
-        op: OpId,
-        step: Step,
-        ok: bool,
-    },
+    Bid { op: OpId, bid: Option<Bid> },
+    /// Answers `Reserve`, `Prepare`, `Start` or `Settle`.
+    Ack { op: OpId, step: Step, ok: bool },
     /// `guest` holds the source's latest measurements, if it still had the VM.
-    Migrated {
-        op: OpId,
-        vm: VmId,
-        outcome: Outcome,
-        guest: Option<Box<Guest>>,
-    },
-    Stopped {
-        vm: VmId,
-    },
+    Migrated { op: OpId, vm: VmId, outcome: Outcome, guest: Option<Box<Guest>> },
+    /// The VM no longer runs here, whoever ended it.
+    Stopped { vm: VmId },
     /// A VM that somebody else started, moved here or changed.
     Found(Box<Guest>),
     /// Why a start, stop or migration went wrong. Its outcome follows.
-    Trouble {
-        vm: VmId,
-        cause: Box<str>,
-    },
+    Trouble { vm: VmId, cause: Box<str> },
+    /// What is known of the host itself has changed.
     Condition(Box<Condition>),
+    /// For `ebb explain`.
     Trial(Box<Trial>),
     /// Refuses `Sleep`.
     StayingAwake,

@@ -104,10 +104,7 @@ impl Roster {
 
     /// The cache scores here, with `added`, over the threshold that binds them. 0 if none does.
     pub fn cache_fill(&self, added: Mix) -> f64 {
-        let mix = self.held.mix + added;
-        self.admission
-            .filter(|_| mix.intense == 0)
-            .map_or(0.0, |limits| f64::from(mix.score) / f64::from(limits.of(mix).0))
+        self.admission.map_or(0.0, |limits| limits.fill(self.held.mix + added))
     }
 
     /// Whether all that it holds are VMs of jobs.

@@ -261,6 +261,8 @@ impl Driver {
         journal::note(&self.manager, now, record, &mut self.store);
         match record {
             Record::Sleeping(host) => self.confirm_off(*host),
+            // An agent that is still there will dial again, and say how things stand.
+            Record::Lost(host) => _ = self.connections.remove(host),
             Record::Stopped { vm } => self.trials.forget(vm.id),
             _ => {}
         }
@@ -420,6 +422,14 @@ mod tests {
         assert_pending!(state.poll());
         assert_pending!(running.poll());
         assert_eq!(assert_ready!(state.poll()).unwrap(), VmState::Waiting(Some(Refusal::NoHost)));
+    }
+
+    #[test]
+    fn the_stream_of_a_host_that_is_given_up_for_lost_is_closed() {
+        let (mut driver, ..) = driver();
+        let queue = join(&mut driver, 10);
+        driver.record(Time::ZERO, &Record::Lost(HostId(0)));
+        assert!(queue.is_closed());
     }
 
     #[test]

@@ -146,7 +146,7 @@ impl Driver {
             // The host's last stream may not have been seen to close yet.
             Some((host, HostState::PoweringOff)) => host,
             // The answer to its last call was lost on the way, so the button is pressed again.
-            Some((_, HostState::Booting)) => {
+            Some((host, HostState::Booting)) if !self.buttons.contains_key(&host) => {
                 _ = button.send(());
                 return Ok(());
             }

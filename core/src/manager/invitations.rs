@@ -54,12 +54,11 @@ impl Manager {
         audience: Audience,
         offer: &Offer,
         wanted: usize,
+        is_rationed: bool,
         before: &[HostId],
     ) -> Vec<HostId> {
         let (vm, awake) = (&offer.guest.vm, self.cluster.awake().len());
-        let budget = self.config.invitations_per_second.filter(|_| audience.source.is_none());
-        let share = budget.map_or(usize::MAX, |budget| self.bursts.share(self.cluster.now, budget));
-        let (wanted, has_sites) = (wanted.min(share), self.cluster.sites().len() > 1);
+        let has_sites = self.cluster.sites().len() > 1;
         let is_hopeless = self.has_waiting() && self.cluster.is_full_for(vm);
         let (cluster, stream) = (&self.cluster, &mut self.stream);
         let fresh = |host: &Host| {
@@ -89,7 +88,7 @@ impl Manager {
         if awake <= wanted {
             return cluster.awake().filter_map(fresh).collect();
         }
-        let near = (wanted == share).then(|| self.bursts.sample(share, awake, stream)).flatten();
+        let near = is_rationed.then(|| self.bursts.sample(wanted, awake, stream)).flatten();
         let sample = near.unwrap_or_else(|| index::sample(stream, awake, wanted).into_vec());
         cluster.awake_among(sample).filter_map(fresh).collect()
     }

@@ -164,13 +164,15 @@ impl Manager {
     /// expects them, it says so again.
     fn disinherit(&mut self, host: HostId) {
         let stale: Vec<_> = self.inherited.extract_if(.., |(target, _)| *target == host).collect();
-        for vm in stale.into_iter().map(|(_, expected)| expected.guest.id()) {
-            let own = self.vms.get(&vm).and_then(|record| record.op);
-            if self.cluster.host(host).roster.role(vm) == Some(Role::Inbound)
-                && own.is_none_or(|op| self.moves[&op].target != host)
-            {
-                self.cluster.update(host, |host| host.roster.remove(vm));
-            }
+        stale.into_iter().for_each(|(_, expected)| self.stop_expecting(host, expected.guest.id()));
+    }
+
+    fn stop_expecting(&mut self, host: HostId, vm: VmId) {
+        let own = self.vms.get(&vm).and_then(|record| record.op);
+        if self.cluster.host(host).roster.role(vm) == Some(Role::Inbound)
+            && own.is_none_or(|op| self.moves[&op].target != host)
+        {
+            self.cluster.update(host, |host| host.roster.remove(vm));
         }
     }
 
@@ -197,8 +199,14 @@ impl Manager {
             let source =
                 source.filter(|&source| self.cluster.host(source).state != HostState::Unreachable);
             // This manager may have begun its own move of the VM, which the source will refuse.
-            let own = self.vms.get(&expected.guest.id()).and_then(|record| record.op);
+            let record = self.vms.get(&expected.guest.id());
+            let (own, host) = record.map_or((None, None), |record| (record.op, record.host));
             match source {
+                // The VM has since gone elsewhere, so nothing can be on its way from that source.
+                Some(source) if host.is_some_and(|host| host != source && host != target) => {
+                    self.send(target, ToAgent::Release { op: expected.op });
+                    self.stop_expecting(target, expected.guest.id());
+                }
                 Some(source) if own.is_none_or(|own| self.cancel(own)) => {
                     self.inherit(source, target, expected)
                 }

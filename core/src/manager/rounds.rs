@@ -26,7 +26,7 @@ pub(super) struct Round {
     answered: Vec<HostId>,
     /// Once bidding has closed: the best last.
     bids: Vec<(HostId, Bid)>,
-    second_wave: bool,
+    wave: Wave,
     deadline: Time,
 }
 
@@ -37,6 +37,16 @@ enum Phase {
     Closing,
     /// With the cost that it bid.
     Reserving(HostId, Watts),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Wave {
+    First,
+    /// The first, cut short to a new VM's share of a burst's invitations.
+    Rationed,
+    /// The first again and in full, since those few did not bid.
+    Repeated,
+    Second,
 }
 
 impl Round {
@@ -52,7 +62,7 @@ impl Round {
             invited,
             answered,
             bids,
-            second_wave: false,
+            wave: Wave::First,
             deadline,
         }
     }
@@ -145,7 +155,7 @@ impl Manager {
         self.inviting = None;
     }
 
-    /// Sends the round's first or second wave of invitations.
+    /// Sends the round's next wave of invitations.
     fn send_wave(&mut self, mut round: Round) {
         if let Some(host) = self.required_host(round.offer.guest.id(), round.source()) {
             return self.settle_for(round, Some(host));
@@ -157,9 +167,20 @@ impl Manager {
         let sizes = self.policy.invitations();
         let mut before = std::mem::take(&mut round.invited);
         before.sort_unstable();
-        let wanted =
-            if round.second_wave { sizes.second.saturating_add(before.len()) } else { sizes.first };
-        round.invited = self.draw_invited(round.audience, &round.offer, wanted, &before);
+        let budget = self.config.invitations_per_second.filter(|_| round.source().is_none());
+        let wanted = match (round.wave, budget) {
+            (Wave::Second, _) => sizes.second.saturating_add(before.len()),
+            (Wave::First, Some(budget)) => {
+                self.bursts.share(self.cluster.now, budget).min(sizes.first)
+            }
+            _ => sizes.first,
+        };
+        if round.wave == Wave::First && wanted < sizes.first.min(self.cluster.awake().len()) {
+            round.wave = Wave::Rationed;
+        }
+        let is_rationed = round.wave == Wave::Rationed;
+        round.invited =
+            self.draw_invited(round.audience, &round.offer, wanted, is_rationed, &before);
         if round.invited.is_empty() {
             return self.choose(round);
         }
@@ -226,12 +247,13 @@ impl Manager {
             }
         }
         let sizes = self.policy.invitations();
-        if round.second_wave || sizes.second == 0 || self.cluster.awake().len() <= sizes.first {
-            self.fall_back(round);
-        } else {
-            round.second_wave = true;
-            self.invite(round);
-        }
+        let has_second = sizes.second > 0 && self.cluster.awake().len() > sizes.first;
+        round.wave = match round.wave {
+            Wave::Rationed => Wave::Repeated,
+            Wave::First | Wave::Repeated if has_second => Wave::Second,
+            _ => return self.fall_back(round),
+        };
+        self.invite(round);
     }
 
     pub(super) fn reserved(&mut self, op: OpId, ok: bool) {

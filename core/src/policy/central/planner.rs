@@ -4,13 +4,13 @@
 use ordered_float::OrderedFloat;
 use rustc_hash::FxHashMap;
 
-use super::sketch::{Item, Sketch, Slot};
+use super::sketch::{Item, Sketch};
 use super::{Bin, Candidate, History, Recipe, Selector};
 use crate::manager::{Cluster, Host, HostState};
 use crate::message::{Offer, Purpose};
 use crate::policy::{ManagerPolicy, Matchmaker, Move, Plan, seating};
 use crate::random::Stream;
-use crate::{Class, HostId, VmId};
+use crate::{HostId, VmId};
 
 pub(in crate::policy) struct Planner {
     recipe: Recipe,
@@ -90,13 +90,6 @@ impl ManagerPolicy for Planner {
     }
 }
 
-/// Whether a VM on the slot `source` may move to `target`, as far as sites and racks go.
-fn is_in_reach(sketch: &Sketch, item: &Item, source: usize, target: &Slot) -> bool {
-    let is_bound = sketch.recipe.heeds_racks() && item.guest.class() == Class::Discrete;
-    let source = sketch.slots[source].host;
-    source.zone == target.host.zone && (!is_bound || source.rack == target.host.rack)
-}
-
 fn relieve(sketch: &mut Sketch, selector: &mut Selector, stream: &mut Stream, plan: &mut Plan) {
     let overloaded: Vec<usize> = (0..sketch.slots.len())
         .filter(|&index| sketch.is_overloaded(&sketch.slots[index]))
@@ -128,8 +121,7 @@ fn relieve(sketch: &mut Sketch, selector: &mut Selector, stream: &mut Stream, pl
     }
     sketch.recipe.placer.sort(&mut evicted, sketch.scale, |(item, ..)| item.volume());
     for (item, pick, source, may_strain) in evicted {
-        let in_reach = |slot: &&Slot| is_in_reach(sketch, &item, source, slot);
-        let Some(index) = sketch.find_where(&item, may_strain, in_reach) else { continue };
+        let Some(index) = sketch.find_target(&item, source, may_strain, |_| true) else { continue };
         let slot = &sketch.slots[index];
         let target = slot.host.id;
         selector.moved(pick, sketch.slots[source].host.id, target, !slot.is_on());
@@ -165,8 +157,8 @@ fn drain(sketch: &mut Sketch, cluster: &Cluster, plan: &mut Plan) {
         sketch.recipe.placer.sort(&mut items, sketch.scale, Item::volume);
         sketch.bar(source);
         let place = |item: &Item| {
-            let allowed = |slot: &&Slot| slot.vms > 0 && is_in_reach(sketch, item, source, slot);
-            sketch.find_where(item, false, allowed).inspect(|&index| sketch.give(index, item))
+            let found = sketch.find_target(item, source, false, |slot| slot.vms > 0);
+            found.inspect(|&index| sketch.give(index, item))
         };
         let targets: Vec<usize> = items.iter().map_while(place).collect();
         if targets.len() < items.len() {

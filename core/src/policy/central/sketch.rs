@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::{Bin, Gauge, History, Recipe, Volume};
 use crate::manager::{Cluster, Host, HostState};
 use crate::room::{self, Room, Rooms};
-use crate::{Guest, Held, HostId, Load, Mhz, RackId, Resource, Role, SiteId, VmId, Watts};
+use crate::{Class, Guest, Held, HostId, Load, Mhz, RackId, Resource, Role, SiteId, VmId, Watts};
 
 /// A VM with its history.
 #[derive(Clone, Copy)]
@@ -189,24 +189,32 @@ impl<'a> Sketch<'a> {
             .map(|slot| slot.index)
     }
 
-    /// The same, of all the slots that `allowed` passes. The first call reads every VM's history.
+    /// The same, of the slots that a VM on `source` may move to and that `allowed` passes. The
+    /// first call reads every VM's history.
     #[inline]
-    pub fn find_where(
+    pub fn find_target(
         &self,
         item: &Item,
+        source: usize,
         may_strain: bool,
-        allowed: impl Fn(&&Slot<'a>) -> bool,
+        allowed: impl Fn(&Slot) -> bool,
     ) -> Option<usize> {
+        let source = self.slots[source].host;
+        let is_bound = self.recipe.heeds_racks() && item.guest.class() == Class::Discrete;
+        let allowed = |slot: &&Slot<'a>| {
+            let host = slot.host;
+            host.zone == source.zone && (!is_bound || host.rack == source.rack) && allowed(slot)
+        };
         let rooms =
             self.rooms.get_or_init(|| self.slots.iter().map(|slot| self.room(slot)).collect());
         let (demand, Recipe { gauge, detector, .. }) = (item.guest.demand.cpu, self.recipe);
         let pressure = gauge.pressure(detector, demand, &item.history());
         let roomy = rooms.covering(Room::needed(&item.guest.vm, Some(pressure)));
         let found =
-            self.find(item, may_strain, roomy.map(|index| &self.slots[index]).filter(&allowed));
+            self.find(item, may_strain, roomy.map(|index| &self.slots[index]).filter(allowed));
         debug_assert!(
             self.slots.len() > room::CHECKED_MAX
-                || found == self.find(item, may_strain, self.slots.iter().filter(&allowed))
+                || found == self.find(item, may_strain, self.slots.iter().filter(allowed))
         );
         found
     }

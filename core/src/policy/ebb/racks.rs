@@ -21,7 +21,8 @@ struct Rack {
 
 /// What each VM like this would draw on an empty host that they filled, as far as its rules allow.
 pub(super) fn watts_a_seat(host: &Host, vm: &Vm) -> f64 {
-    let by_cache = host.roster.cache_fill(Mix::of(vm.class(), vm.score())).recip();
+    let alone = Mix::of(vm.class(), vm.score());
+    let by_cache = host.roster.admission.map_or(0.0, |limits| limits.fill(alone)).recip();
     let seats = f64::from(host.capacity.seats(Mib(0.0), Mhz(0.0), vm)).min(by_cache);
     host.model.power_at(vm.cpu * seats).0 / seats
 }
