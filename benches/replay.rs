@@ -165,18 +165,57 @@ fn job_logs() {
     );
 }
 
+/// The path of a fleet of like hosts, shared equally between `sites`.
+fn fleet(hosts: u32, sites: u32, scratch: &Scratch) -> String {
+    let site = |site| {
+        format!(
+            "[[sites]]\nname = 's{site}'\nco2_g_per_kwh = {}\n[[hosts]]\nname = 'h{site}'\nsite = 's{site}'\ncount = {}\n\
+             cores = 64\ncore_mhz = 2200\nmemory = '512GiB'\nnetwork = '10Gbit/s'\nwatts = [137, 491]\nsleep_watts = 10\nboot = '180s'\n",
+            100 * site,
+            hosts / sites
+        )
+    };
+    let text: String = (1..=sites).map(site).collect();
+    scratch.write("fleet.toml", text).path("fleet.toml").display().to_string()
+}
+
+fn growth() {
+    println!("A generated day on 240 hosts, and on ten times the hosts and VMs");
+    let scratch = Scratch::new();
+    for (command, sites, vms_a_host) in [
+        ("sim --policy ebb", 1, 10),
+        ("sim --policy ebb:objective=carbon", 3, 10),
+        ("sim --policy ebb", 1, 40),
+        ("sim --policy ecocloud", 1, 10),
+        ("sim --policy emls", 1, 10),
+        ("sim --policy ffd", 1, 10),
+        ("sim --policy pabfd", 1, 10),
+        ("sim --policy pabfd:detector=mad", 1, 10),
+        ("sim --policy eamdobp", 1, 10),
+        ("compare --policy ebb ecocloud", 1, 10),
+        ("advise", 1, 10),
+    ] {
+        let [usual, tenfold] = [(240, 9), (2400, 3)].map(|(hosts, runs)| {
+            let (vms, fleet) = (hosts * vms_a_host, fleet(hosts, sites, &scratch));
+            ebb(&format!("{command} --trace generated:vms={vms} --fleet {fleet}"), runs)
+        });
+        println!(
+            "  {command:<34} {sites} sites, {vms_a_host} VMs a host {:6.2} s {:6.2} s {:5.1} times as long {:4.1} times the memory",
+            usual.0,
+            tenfold.0,
+            tenfold.0 / usual.0,
+            tenfold.1 / usual.1
+        );
+    }
+}
+
 fn scaling() {
     println!("A generated day, with ten VMs for each host");
     let scratch = Scratch::new();
     for (hosts, runs) in [(1000, 9), (10_000, 3), (100_000, 1)] {
-        let kind = "name = 'h'\ncores = 64\ncore_mhz = 2200\nmemory = '512GiB'\nnetwork = '10Gbit/s'\nwatts = [137, 491]\nsleep_watts = 10\nboot = '180s'";
-        let fleet = scratch
-            .write("fleet.toml", format!("[[hosts]]\ncount = {hosts}\n{kind}"))
-            .path("fleet.toml");
-        let (seconds, megabytes) = ebb(
-            &format!("sim --trace generated:vms={} --fleet {}", hosts * 10, fleet.display()),
-            runs,
-        );
+        let fleet = fleet(hosts, 1, &scratch);
+        let (seconds, megabytes) =
+            ebb(&format!("sim --trace generated:vms={} --fleet {fleet}", hosts * 10), runs);
         println!(
             "  {:<40} {seconds:6.1} s {megabytes:5.0} MB {:5.0} ns a VM and step",
             format!("{hosts} hosts"),
@@ -187,9 +226,10 @@ fn scaling() {
 
 fn main() {
     // A child's peak memory starts from this process's own, so the parts that grow it come last.
-    let parts: [(&str, fn()); 6] = [
+    let parts: [(&str, fn()); 7] = [
         ("cloudsim", against_cloudsim),
         ("central", central_policies),
+        ("growth", growth),
         ("scaling", scaling),
         ("bitbrains", bitbrains),
         ("jobs", job_logs),

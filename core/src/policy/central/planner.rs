@@ -121,7 +121,7 @@ fn relieve(sketch: &mut Sketch, selector: &mut Selector, stream: &mut Stream, pl
     }
     sketch.recipe.placer.sort(&mut evicted, sketch.scale, |(item, ..)| item.volume());
     for (item, pick, source, may_strain) in evicted {
-        let Some(index) = sketch.find_target(&item, source, may_strain, |_| true) else { continue };
+        let Some(index) = sketch.find_target(&item, source, may_strain) else { continue };
         let slot = &sketch.slots[index];
         let target = slot.host.id;
         selector.moved(pick, sketch.slots[source].host.id, target, !slot.is_on());
@@ -143,6 +143,11 @@ fn candidate<'a>(item: &Item<'a>) -> Candidate<'a> {
 
 /// Tries the hosts from the least used up. Each is emptied whole or not at all, and wakes none.
 fn drain(sketch: &mut Sketch, cluster: &Cluster, plan: &mut Plan) {
+    for index in 0..sketch.slots.len() {
+        if sketch.slots[index].vms == 0 {
+            sketch.bar(index);
+        }
+    }
     let mut order: Vec<usize> = (0..sketch.slots.len())
         .filter(|&index| sketch.slots[index].host.state == HostState::Awake)
         .collect();
@@ -157,8 +162,7 @@ fn drain(sketch: &mut Sketch, cluster: &Cluster, plan: &mut Plan) {
         sketch.recipe.placer.sort(&mut items, sketch.scale, Item::volume);
         sketch.bar(source);
         let place = |item: &Item| {
-            let found = sketch.find_target(item, source, false, |slot| slot.vms > 0);
-            found.inspect(|&index| sketch.give(index, item))
+            sketch.find_target(item, source, false).inspect(|&index| sketch.give(index, item))
         };
         let targets: Vec<usize> = items.iter().map_while(place).collect();
         if targets.len() < items.len() {

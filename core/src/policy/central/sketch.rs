@@ -54,10 +54,10 @@ pub(super) struct Slot<'a> {
 }
 
 impl Slot<'_> {
-    /// Whether it has VMs, and none is on its way here or has been taken off it.
+    /// Whether it is open to the plan, and no VM is on its way here.
     pub fn may_be_emptied(&self) -> bool {
         let is_awaiting = || self.host.roster.with_role(Role::Inbound).next().is_some();
-        self.vms > 0 && !self.barred && !self.given && !is_awaiting()
+        !self.barred && !self.given && !is_awaiting()
     }
 
     fn update_power(&mut self) {
@@ -189,21 +189,14 @@ impl<'a> Sketch<'a> {
             .map(|slot| slot.index)
     }
 
-    /// The same, of the slots that a VM on `source` may move to and that `allowed` passes. The
+    /// The same, of the slots that a VM on `source` may move to, as far as sites and racks go. The
     /// first call reads every VM's history.
     #[inline]
-    pub fn find_target(
-        &self,
-        item: &Item,
-        source: usize,
-        may_strain: bool,
-        allowed: impl Fn(&Slot) -> bool,
-    ) -> Option<usize> {
+    pub fn find_target(&self, item: &Item, source: usize, may_strain: bool) -> Option<usize> {
         let source = self.slots[source].host;
         let is_bound = self.recipe.heeds_racks() && item.guest.class() == Class::Discrete;
-        let allowed = |slot: &&Slot<'a>| {
-            let host = slot.host;
-            host.zone == source.zone && (!is_bound || host.rack == source.rack) && allowed(slot)
+        let in_reach = |slot: &&Slot<'a>| {
+            slot.host.zone == source.zone && (!is_bound || slot.host.rack == source.rack)
         };
         let rooms =
             self.rooms.get_or_init(|| self.slots.iter().map(|slot| self.room(slot)).collect());
@@ -211,10 +204,10 @@ impl<'a> Sketch<'a> {
         let pressure = gauge.pressure(detector, demand, &item.history());
         let roomy = rooms.covering(Room::needed(&item.guest.vm, Some(pressure)));
         let found =
-            self.find(item, may_strain, roomy.map(|index| &self.slots[index]).filter(allowed));
+            self.find(item, may_strain, roomy.map(|index| &self.slots[index]).filter(in_reach));
         debug_assert!(
             self.slots.len() > room::CHECKED_MAX
-                || found == self.find(item, may_strain, self.slots.iter().filter(allowed))
+                || found == self.find(item, may_strain, self.slots.iter().filter(in_reach))
         );
         found
     }
