@@ -44,7 +44,7 @@ enum Wave {
     First,
     /// The first, cut short to a new VM's share of a burst's invitations.
     Rationed,
-    /// The first again and in full, since those few did not bid.
+    /// The first again and in full, since those few did not bid and the VM would wait for a boot.
     Repeated,
     Second,
 }
@@ -248,12 +248,12 @@ impl Manager {
         }
         let sizes = self.policy.invitations();
         let has_second = sizes.second > 0 && self.cluster.awake().len() > sizes.first;
-        round.wave = match round.wave {
-            Wave::Rationed => Wave::Repeated,
-            Wave::First | Wave::Repeated if has_second => Wave::Second,
-            _ => return self.fall_back(round),
-        };
-        self.invite(round);
+        if has_second && matches!(round.wave, Wave::First | Wave::Repeated) {
+            round.wave = Wave::Second;
+            self.invite(round);
+        } else {
+            self.fall_back(round);
+        }
     }
 
     pub(super) fn reserved(&mut self, op: OpId, ok: bool) {
@@ -268,7 +268,7 @@ impl Manager {
     }
 
     /// Nobody bid: the policy may name a host, unless the move only serves consolidation.
-    fn fall_back(&mut self, round: Round) {
+    fn fall_back(&mut self, mut round: Round) {
         let source = round.source().map(|id| self.cluster.host(id));
         let named = match round.offer.purpose {
             Purpose::Consolidation => None,
@@ -277,6 +277,16 @@ impl Manager {
                 self.policy.place(&self.cluster, &round.offer, source)
             }
         };
+        let needs_boot = |host: HostId| {
+            self.cluster
+                .hosts()
+                .get(host.index())
+                .is_some_and(|host| host.state != HostState::Awake)
+        };
+        if round.wave == Wave::Rationed && named.is_some_and(needs_boot) {
+            round.wave = Wave::Repeated;
+            return self.invite(round);
+        }
         self.settle_for(round, named);
     }
 
