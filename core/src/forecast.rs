@@ -30,6 +30,18 @@ pub struct Forecast {
     pub spread: f32,
 }
 
+/// The three rates after so many samples, which count equally until there are enough to forget any.
+static RATES: [[f32; 3]; 128] = {
+    let (mut table, mut seen) = ([[0.0; 3]; 128], 1);
+    while seen < table.len() {
+        let (share, next_share) = (1.0 / seen as f32, 1.0 / (seen as f32 + 1.0));
+        table[seen] = [share.max(ERROR_RATE), share.max(BLEND_RATE), next_share.max(LEVEL_RATE)];
+        seen += 1;
+    }
+    assert!(table[127][0] == ERROR_RATE && table[127][1] == BLEND_RATE);
+    table
+};
+
 impl Forecast {
     /// `seen` counts the samples before this one, of which `last` was the latest.
     #[inline]
@@ -41,13 +53,12 @@ impl Forecast {
         if self.spread == 0.0 && last == sample && *self == Self::steady(sample) {
             return;
         }
-        let equal_share = 1.0 / seen as f32;
+        let [error_rate, blend_rate, level_rate] = RATES[(seen as usize).min(RATES.len() - 1)];
         let (before, now) = (last - self.level, sample - self.level);
-        self.variance +=
-            equal_share.max(ERROR_RATE) * ((sample - self.next).powi(2) - self.variance);
-        self.persistence += equal_share.max(BLEND_RATE) * (before * now - self.persistence);
-        self.spread += equal_share.max(BLEND_RATE) * (before * before - self.spread);
-        self.level += (1.0 / (seen as f32 + 1.0)).max(LEVEL_RATE) * now;
+        self.variance += error_rate * ((sample - self.next).powi(2) - self.variance);
+        self.persistence += blend_rate * (before * now - self.persistence);
+        self.spread += blend_rate * (before * before - self.spread);
+        self.level += level_rate * now;
         let prior = BLEND_PRIOR_WEIGHT * self.variance + 1e-6;
         let blend =
             ((self.persistence + prior * BLEND_PRIOR) / (self.spread + prior)).clamp(0.0, 1.0);
@@ -75,6 +86,24 @@ pub struct Outlook {
     pub exposure: f64,
 }
 
+/// After so many samples: the share of a variance that they leave open, and the extra for youth.
+const fn doubts(samples: u32) -> (f64, f64) {
+    let seen = samples as f64;
+    let open = OPEN_MIN + (1.0 - OPEN_MIN) * OPEN_SAMPLES / (seen - 1.0 + OPEN_SAMPLES);
+    let squared = (seen / YOUTH_SAMPLES) * (seen / YOUTH_SAMPLES);
+    (open, YOUTH / (1.0 + squared * squared))
+}
+
+/// The same, looked up, since every load of every VM asks.
+static DOUBTS: [(f64, f64); 1024] = {
+    let (mut table, mut samples) = ([(0.0, 0.0); 1024], 0);
+    while samples < table.len() {
+        table[samples] = doubts(samples as u32);
+        samples += 1;
+    }
+    table
+};
+
 impl Outlook {
     #[inline]
     pub(crate) fn of(forecast: &Forecast, size: f64, samples: u32) -> Self {
@@ -82,9 +111,8 @@ impl Outlook {
         if samples == 0 {
             return Self { mean: forecast.next.into(), ..Self::default() };
         }
-        let seen = f64::from(samples);
-        let open = OPEN_MIN + (1.0 - OPEN_MIN) * OPEN_SAMPLES / (seen - 1.0 + OPEN_SAMPLES);
-        let youth = YOUTH / (1.0 + (seen / YOUTH_SAMPLES).powi(4));
+        let (open, youth) =
+            DOUBTS.get(samples as usize).copied().unwrap_or_else(|| doubts(samples));
         Self {
             mean: forecast.next.into(),
             variance: (1.0 - open) * f64::from(forecast.variance),

@@ -227,9 +227,9 @@ impl Roster {
             if sample.vm == VmId::HOST {
                 self.overhead = sample.demand;
             }
-            // Samples mostly come in the roster's order, so the search starts where the last ended.
-            let mut order = (next..self.entries.len()).chain(0..next);
-            if let Some(index) = order.find(|&index| self.entries[index].guest.id() == sample.vm) {
+            // Samples mostly come in the roster's order, so that is tried before a search.
+            let is_next = self.entries.get(next).is_some_and(|entry| entry.guest.id() == sample.vm);
+            if let Some(index) = if is_next { Some(next) } else { self.position(sample.vm) } {
                 let entry = &mut self.entries[index];
                 entry.guest.record(sample.demand);
                 if entry.role != Role::Leaving {

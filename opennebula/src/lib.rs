@@ -12,6 +12,7 @@ mod xml;
 use std::io::Read;
 
 use ebb_core::policy::emls::Goal;
+use roxmltree::Document;
 
 pub use plan::Plan;
 pub use xml::DriverError;
@@ -28,8 +29,11 @@ pub enum Task {
 /// `input` is XML, or base64 of it as oned sends.
 pub fn schedule(task: Task, goal: Goal, input: impl Read) -> Result<Plan, DriverError> {
     let text = xml::read(input)?;
-    let document = roxmltree::Document::parse(&text)
-        .map_err(|error| DriverError::Malformed(error.to_string()))?;
+    // Each VM lists its allowed hosts. As `1,2` such a list is two nodes, and not hundreds.
+    let compact = text.replace("</ID><ID>", ",");
+    let document = Document::parse(&compact).map_err(|error| {
+        DriverError::Malformed(Document::parse(&text).err().unwrap_or(error).to_string())
+    })?;
     let cloud = cloud::Cloud::read(document.root_element(), goal)?;
     match task {
         Task::Place => Ok(place::plan(&cloud)),

@@ -69,6 +69,8 @@ pub(super) struct Vm {
     pub history: History,
     /// This round's sample, and its slope towards the next.
     ramp: (f64, f64),
+    /// The next round's sample.
+    next: Option<f64>,
     host: usize,
     outgoing: bool,
     record: Record,
@@ -117,6 +119,7 @@ impl<'a> Datacenter<'a> {
                 request: 0.0,
                 history,
                 ramp,
+                next: None,
                 host: 0,
                 outgoing: false,
                 record,
@@ -154,9 +157,10 @@ impl<'a> Datacenter<'a> {
         let (step, last) = ((now / ROUND_S) as usize, self.trace.steps() - 1);
         for &index in &self.alive {
             let entry = &self.trace.vms()[index];
-            let [this, next] = [step, last.min(step + 1)]
-                .map(|step| entry.demand(step).unwrap_or_default().cpu / entry.vm.cpu);
-            self.vms[index].ramp = (this, (next - this) / ROUND_S);
+            let share = |step| entry.demand(step).unwrap_or_default().cpu / entry.vm.cpu;
+            let (vm, next) = (&mut self.vms[index], share(last.min(step + 1)));
+            let this = vm.next.replace(next).unwrap_or_else(|| share(step));
+            vm.ramp = (this, (next - this) / ROUND_S);
         }
         self.refresh_all(now);
         for &index in &self.alive {

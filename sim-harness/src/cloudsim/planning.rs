@@ -252,8 +252,7 @@ impl<'a> Round<'a> {
                 && vm.request <= slot.server.capacity - slot.allocated
         };
         let calm = |slot: &&Slot| {
-            let mut history = slot.history;
-            history.add(&vm.history);
+            let history = slot.history.plus(&vm.history);
             slot.allocated == 0.0
                 || !slot.fires(&self.recipe.detector, slot.requested + vm.request, &history)
         };

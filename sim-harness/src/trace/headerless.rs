@@ -24,6 +24,12 @@ pub(super) fn parse(path: &Path, text: &str, format: Option<Format>) -> Result<P
     let (mut cpu, mut memory) = (Vec::with_capacity(288), Vec::new());
     let mut numbers = Numbers::default();
     for (number, line) in lines {
+        if format == Format::PlanetLab
+            && let Ok(whole) = line.parse::<u8>()
+        {
+            cpu.push(whole.into());
+            continue;
+        }
         let error = |cause: String| {
             InputError::at(path, number, cause + if cpu.is_empty() { HEADER_HINT } else { "" })
         };

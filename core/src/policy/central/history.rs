@@ -41,9 +41,15 @@ impl History {
         self.values.first_chunk().expect("the window is longer")
     }
 
+    #[inline]
     pub fn add(&mut self, other: &History) {
-        self.values.iter_mut().zip(&other.values).for_each(|(sum, value)| *sum += value);
-        self.len = self.len.max(other.len);
+        *self = self.plus(other);
+    }
+
+    #[inline]
+    pub fn plus(&self, other: &History) -> History {
+        let values = std::array::from_fn(|age| self.values[age] + other.values[age]);
+        Self { values, len: self.len.max(other.len) }
     }
 
     pub(crate) fn subtract(&mut self, other: &History) {

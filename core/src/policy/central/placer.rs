@@ -84,16 +84,13 @@ impl Placer {
         vm: Volume,
         scale: Volume,
         hosts: impl Iterator<Item = B>,
-        mut feasible: impl FnMut(&B) -> bool,
+        feasible: impl FnMut(&B) -> bool,
     ) -> Option<B> {
-        let mut best: Option<(_, B)> = None;
-        for host in hosts {
-            let cost = (self.cost(vm, scale, &host), host.id());
-            if best.as_ref().is_none_or(|(least, _)| cost < *least) && feasible(&host) {
-                best = Some((cost, host));
-            }
+        match self {
+            // The usual placer's cost is one figure, which is much quicker to compare.
+            Self::Pabfd => least(hosts, |host| Self::Pabfd.cost(vm, scale, host).1, feasible),
+            _ => least(hosts, |host| self.cost(vm, scale, host), feasible),
         }
-        best.map(|(_, host)| host)
     }
 
     /// Compared in order. Hosts that are on come first, except under PABFD, which counts the watts.
@@ -133,6 +130,25 @@ impl Placer {
         };
         (!host.is_on(), first, 0.0, 0.0)
     }
+}
+
+#[inline(always)]
+fn least<B: Bin, K: PartialOrd>(
+    hosts: impl Iterator<Item = B>,
+    cost: impl Fn(&B) -> K,
+    mut feasible: impl FnMut(&B) -> bool,
+) -> Option<B> {
+    let mut best: Option<(K, B)> = None;
+    for host in hosts {
+        let cost = cost(&host);
+        let beats = |(least, other): &(K, B)| {
+            (cost < *least) | ((cost == *least) & (host.id() < other.id()))
+        };
+        if best.as_ref().is_none_or(beats) && feasible(&host) {
+            best = Some((cost, host));
+        }
+    }
+    best.map(|(_, host)| host)
 }
 
 #[cfg(test)]

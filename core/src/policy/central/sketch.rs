@@ -214,8 +214,7 @@ impl<'a> Sketch<'a> {
 
     #[inline]
     fn stays_calm(&self, slot: &Slot<'a>, added: &Load, added_history: &History) -> bool {
-        let (load, mut history) = (slot.load + *added, *added_history);
-        history.add(self.history(slot));
+        let (load, history) = (slot.load + *added, added_history.plus(self.history(slot)));
         !Self::is_over_capacity(slot, &load) && !self.fires(slot, &load, &history)
     }
 

@@ -94,7 +94,7 @@ impl<'a> Appraiser<'a> {
         (outlook.mean * scale, variance.sqrt() * scale + DEVIATION_MIN)
     }
 
-    #[inline]
+    #[inline(always)] // Most callers want only a part, and the rest is then not worked out.
     pub fn appraise(&self, load: &Load) -> Prospect {
         let (capacity, margin) = (&self.capacity.resources, self.advice.margin);
         let mut prospect = Prospect {
