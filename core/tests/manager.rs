@@ -79,6 +79,22 @@ fn a_burst_wakes_no_host_while_awake_ones_have_room() {
 }
 
 #[test]
+fn a_new_manager_wakes_no_host_until_the_awake_ones_have_had_time_to_connect() {
+    let mut manager = manager(2);
+    manager.restore(NOW, Default::default());
+    manager.handle_powered_off(NOW, HostId(1));
+    manager.place(NOW, vm(1, 100.0), None).unwrap();
+    let woken_at = loop {
+        let now = manager.next_deadline();
+        manager.handle_timeout(now);
+        if manager.vm(VmId(1)).unwrap().1 == VmState::Starting(HostId(1)) {
+            break now;
+        }
+    };
+    assert_eq!(woken_at, Time(3000));
+}
+
+#[test]
 fn a_migration_that_an_earlier_manager_prepared_is_dropped_once_its_vm_has_gone_elsewhere() {
     let (mut manager, guest) = (manager(3), Guest::new(vm(1, 100.0)));
     let op = OpId { epoch: Epoch(1), sequence: 1 };

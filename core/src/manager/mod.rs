@@ -111,6 +111,8 @@ pub struct Manager {
     stale_hosts: usize,
     /// Room has appeared, so the waiting VMs get another round by this time.
     retry_at: Option<Time>,
+    /// Until then, the hosts of its store that have not connected are taken to be about to.
+    rejoin_by: Time,
     consolidations: consolidations::Consolidations,
     /// For each site.
     advice: Vec<Advice>,
@@ -174,6 +176,7 @@ impl Manager {
             stopping: Vec::new(),
             stale_hosts: 0,
             retry_at: None,
+            rejoin_by: Time::ZERO,
             consolidations: consolidations::Consolidations::default(),
             advice: Vec::new(),
             beyond_fleet: false,

@@ -9,10 +9,14 @@ use crate::message::Purpose;
 use crate::tenancy::Progress;
 use crate::{Guest, NameId, Refusal, Role, Time, VmId};
 
+/// Agents dial a new manager within this many reply timeouts.
+const REJOIN_TIMEOUTS: u32 = 3;
+
 impl Manager {
     /// Call this before anything else. A host that was told to sleep comes back as powering off,
     /// for a power driver to confirm.
     pub fn restore(&mut self, now: Time, stored: Stored) {
+        self.rejoin_by = now + self.config.reply_timeout * REJOIN_TIMEOUTS;
         (self.paused, self.pins) = (stored.paused, stored.pins);
         stored.migrations.into_iter().for_each(|time| self.count_towards_daily_cap(time));
         for StoredHost { spec, marks, told_to_sleep } in stored.hosts.into_values() {
@@ -86,6 +90,11 @@ impl Manager {
         // None of this is news.
         self.effects.clear();
         self.update_restraints();
+    }
+
+    /// Whether awake hosts are about to connect, so that it is too soon to wake one for want of room.
+    pub(super) fn awaits_rejoins(&self) -> bool {
+        self.cluster.now < self.rejoin_by && self.cluster.unreachable().len() > 0
     }
 
     /// Each member comes with whether it was being recalled.

@@ -283,11 +283,17 @@ impl Manager {
                 .get(host.index())
                 .is_some_and(|host| host.state != HostState::Awake)
         };
-        if round.wave == Wave::Rationed && named.is_some_and(needs_boot) {
+        if !named.is_some_and(needs_boot) {
+            self.settle_for(round, named);
+        } else if self.awaits_rejoins() {
+            self.retry_soon();
+            self.end(round, false);
+        } else if round.wave == Wave::Rationed {
             round.wave = Wave::Repeated;
-            return self.invite(round);
+            self.invite(round);
+        } else {
+            self.settle_for(round, named);
         }
-        self.settle_for(round, named);
     }
 
     fn settle_for(&mut self, round: Round, host: Option<HostId>) {
